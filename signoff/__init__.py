@@ -1,0 +1,1 @@
+"""Agents that change real business data and ask first."""

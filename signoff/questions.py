@@ -1,0 +1,131 @@
+"""The plain types of an approval: its policy, the rows that it shows, and the decisions on it."""
+
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel
+
+from signoff.errors import InvalidInputError
+
+Tier = Literal["auto", "batch", "single"]
+TIERS: tuple[Tier, ...] = get_args(Tier)
+"""From the loosest to the strictest."""
+
+ApprovalKind = Literal["call", "changed", "outcome_unknown"]
+ApprovalState = Literal["open", "approved", "rejected", "expired", "cancelled", "edited", "resolved"]
+Verdict = Literal["approve", "edit", "reject"]
+
+
+@dataclass(frozen=True)
+class ApprovalPolicy:
+    """Who must agree to a call, and by when."""
+
+    tier: Tier
+    """`auto` asks nobody, `batch` may be approved together with others, `single` only by itself."""
+    _: KW_ONLY
+    role: str | None = None
+    """A role that everyone who decides must hold."""
+    quorum: int = 1
+    """How many different people must approve. One rejection is enough."""
+    expires_in: float | timedelta | None = None
+    """Seconds, or a `timedelta`, after which an undecided approval counts as rejected."""
+
+    def __post_init__(self) -> None:
+        if self.tier not in TIERS:
+            raise InvalidInputError(f"Unknown approval tier {self.tier!r}.", hint=f"Use one of {', '.join(TIERS)}.")
+        if self.role is not None and not (isinstance(self.role, str) and self.role.strip()):
+            raise InvalidInputError(f"role must be the name of one role, not {self.role!r}.")
+        if type(self.quorum) is not int or self.quorum < 1:
+            raise InvalidInputError(f"quorum must be a whole number from 1 up, not {self.quorum!r}.")
+        if self.lifetime is not None and not (isinstance(self.lifetime, int | float) and 0 < self.lifetime < 1e10):
+            raise InvalidInputError(f"expires_in must be a positive number of seconds, not {self.expires_in!r}.")
+        if self.tier == "auto" and (self.role or self.quorum > 1):
+            raise InvalidInputError("The tier 'auto' asks nobody, so it takes no role or quorum.", hint="Use 'single'.")
+
+    @property
+    def lifetime(self) -> float | None:
+        """`expires_in` as seconds."""
+        return self.expires_in.total_seconds() if isinstance(self.expires_in, timedelta) else self.expires_in
+
+
+class Change(BaseModel):
+    """One row that a call inserts, updates or deletes."""
+
+    table: str
+    op: Literal["insert", "update", "delete"]
+    before: dict[str, Any] | None
+    """The whole row as it is, or `None` for an insert."""
+    after: dict[str, Any] | None
+    """The whole row as it will be, or `None` for a delete."""
+    key: list[str] = []
+    """The columns that name the row."""
+    generated: list[str] = []
+    """Columns whose value is made at commit, and may differ from the one shown."""
+    relative: list[str] = []
+    """Counters that will move by the amount shown, from whatever they are by then."""
+
+
+class Decision(BaseModel):
+    """One person's answer to an approval."""
+
+    verdict: Verdict
+    by: str
+    at: datetime
+    roles: list[str] = []
+    reason: str | None = None
+    args: dict[str, Any] | None = None
+    """The new arguments of an edit."""
+    digest: str
+    """The `digest` of the approval as this person saw it."""
+    in_batch: bool = False
+
+
+class Approval(BaseModel):
+    """A question about one tool call."""
+
+    id: str
+    thread_id: str
+    run_id: str
+    apid: str
+    call_id: str
+    kind: ApprovalKind
+    """`call` is the first question, `changed` follows a failed recheck, `outcome_unknown` a lost external call."""
+    tier: Tier
+    role: str | None
+    quorum: int
+    state: ApprovalState
+    """`edited` was replaced by a new approval, and `resolved` was answered by the call's own late result."""
+    tool: str
+    args: dict[str, Any]
+    """The validated arguments, as they will run."""
+    request: str
+    """The user's message that led to the call."""
+    changes: list[Change]
+    """The rows that a database tool will change. For a large change, a sample."""
+    counts: dict[str, dict[str, int]]
+    """How many rows change in all, by table and operation."""
+    digest: str
+    """A fingerprint of the tool, the arguments and every changed row."""
+    note: str | None
+    """Why this is asked again, with what is different."""
+    decisions: list[Decision]
+    requested_at: datetime
+    expires_at: datetime | None
+    closed_at: datetime | None
+
+    @property
+    def votes(self) -> list[Decision]:
+        """The approvals that count towards the quorum: one a person, given since the last edit."""
+        votes: dict[str, Decision] = {}
+        for decision in self.decisions:
+            if decision.verdict == "edit":
+                votes.clear()
+            elif decision.verdict == "approve":
+                votes[decision.by.casefold()] = decision
+        return list(votes.values())
+
+    @property
+    def closed_by(self) -> str | None:
+        """Who closed it, if a person did."""
+        return self.decisions[-1].by if self.state in ("approved", "rejected", "edited") else None

@@ -1,0 +1,111 @@
+"""The plain types that describe a run: its status, its usage and its result."""
+
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel, computed_field
+
+from signoff.questions import Approval
+
+
+class RunStatus(StrEnum):
+    """Where a run stands. Each member equals its string."""
+
+    QUEUED = "queued"
+    RUNNING = "running"
+    AWAITING_APPROVAL = "awaiting_approval"
+    COMPLETED = "completed"
+    CONTEXT_LIMITED = "context_limited"
+    TOOL_ROUNDS_LIMITED = "tool_rounds_limited"
+    OUTPUT_LIMITED = "output_limited"
+    COST_LIMITED = "cost_limited"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Usage(BaseModel):
+    """Tokens as the provider reported them."""
+
+    input_tokens: int = 0
+    """Cached ones included."""
+    output_tokens: int = 0
+    """Reasoning included."""
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Spending(BaseModel):
+    """What a group of model calls used: a thread's, a preset's or a day's."""
+
+    key: str
+    steps: int
+    usage: Usage
+    cost: Decimal | None
+    """`None` if the cost of any call is unknown."""
+    currency: str | None
+
+
+class ToolCall(BaseModel):
+    """A call as the model asked for it."""
+
+    name: str
+    tool_input: dict[str, Any]
+    call_id: str
+
+
+class ToolResult(BaseModel):
+    """What came of a call."""
+
+    name: str
+    ok: bool
+    content: Any = None
+    """The tool's value."""
+    error: str | None = None
+    error_type: str | None = None
+    """Such as `invalid_arguments`, `tool_error`, `timeout`, `rejected` or `not_run`."""
+
+
+class AgentPipelineResult(BaseModel):
+    """A run as it stands. Counts cover the whole run, across pauses."""
+
+    status: RunStatus
+    thread_id: str
+    run_id: str
+    apid: str
+    user_input: str
+    output_text: str = ""
+    """The answer, normalized. Empty unless the run completed."""
+    output: Any = None
+    """The structured answer of a preset with an `output_schema`."""
+    iterations: int = 0
+    """Model calls."""
+    tool_call: ToolCall | None = None
+    """The last call."""
+    tool_result: ToolResult | None = None
+    """The last result."""
+    raw_responses: list[dict[str, Any]] = []
+    """Each model reply as the journal holds it."""
+    approvals: list[Approval] = []
+    """The open ones."""
+    ready: bool = False
+    """Paused with every question closed, so that `resume` will go on."""
+    usage: Usage | None = None
+    """`None` if the provider reported none."""
+    total_tokens: int | None = None
+    cost: Decimal | None = None
+    """`None` if unknown."""
+    currency: str | None = None
+    error: str | None = None
+    """Why the run failed or stopped at a limit."""
+    started_at: datetime
+    ended_at: datetime | None = None
