@@ -1,6 +1,5 @@
 """A process-wide table of named things: tools, levels and output normalizers."""
 
-import builtins
 from difflib import get_close_matches
 from typing import Generic, TypeVar
 
@@ -33,9 +32,9 @@ class Registry(Generic[K, V]):
             raise NotFoundError(f"No {self._noun} {key!r} is registered.", hint=guess + self._hint)
         return value
 
-    def list(self) -> builtins.list[K]:
-        """The keys, in order."""
-        return sorted(self._values)
+    def list(self) -> dict[K, V]:
+        """A copy of the whole table."""
+        return dict(self._values)
 
     def clear(self) -> None:
         self._values.clear()
