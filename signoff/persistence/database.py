@@ -1,13 +1,21 @@
 """One open database, and the small interface behind which SQLite and PostgreSQL differ."""
 
+import os
+import re
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from urllib.parse import unquote
+
+from signoff.errors import DatabaseOpenError
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
-    from sqlalchemy import Engine
+    from sqlalchemy import Connection, Engine
+
+DEFAULT_LOCATION = "data/crm.sqlite"
 
 
 class Rows(Protocol):
@@ -56,3 +64,91 @@ class Database(Protocol):
 
     def is_alive(self, owner: str) -> bool:
         """Whether the process of that name still holds its lock."""
+
+    def lock_for_writing(self, connection: "Connection") -> None:
+        """Make an engine connection's transaction a writer's now, so that what it reads stays true until it ends."""
+
+    def is_current(self) -> bool:
+        """Whether this is still open, and still the database at its location."""
+
+    def rest(self) -> None:
+        """Close the idle connections. The next use makes new ones."""
+
+    def close(self) -> None:
+        """Give up the connections and the owner's lock. `open_database` then opens the location anew."""
+
+
+Location: TypeAlias = "str | os.PathLike[str] | Database | None"
+
+_URL = re.compile(r"(?P<dialect>[A-Za-z]\w+)(\+\w+)?://(?P<rest>.*)", re.DOTALL)
+_KEPT_WARM = 16
+_open: dict[str, Database] = {}
+_opening = threading.RLock()
+
+
+def open_database(location: Location = None) -> Database:
+    """The shared database at a path or SQLAlchemy URL, created and migrated if need be.
+
+    The default is `$SIGNOFF_DATABASE`, else `data/crm.sqlite`.
+    """
+    if location is not None and not isinstance(location, str | os.PathLike) and hasattr(location, "is_current"):
+        return location
+    name = location if isinstance(location, str) and location in _open else resolve_location(location)
+    if (database := _open.get(name)) and database.is_current():
+        return database
+    with _opening:
+        if database := _open.get(name):
+            if database.is_current():
+                return database
+            _open.pop(name).close()
+        for other in [other for other in _open.values() if not other.is_current()]:
+            del _open[other.location]
+        # A process that visits many databases must not run out of file descriptors.
+        for other in list(_open.values())[:-_KEPT_WARM]:
+            other.rest()
+        database = _open[name] = _connect(name)
+        return database
+
+
+def resolve_location(location: Location = None) -> str:
+    """The one name of a location, without opening it: a file's real path, or a server's URL."""
+    if location is None:
+        location = os.environ.get("SIGNOFF_DATABASE") or DEFAULT_LOCATION
+    if not isinstance(location, str | os.PathLike):
+        if hasattr(location, "is_current"):
+            return location.location
+        raise DatabaseOpenError(f"A database is named by a path or a URL, not by a {type(location).__name__}.")
+    text = os.fspath(location)
+    if url := _URL.fullmatch(text):
+        if url["dialect"] != "sqlite":
+            return text
+        text, _, options = url["rest"].partition("?")
+        if options or text[:1] not in ("", "/"):
+            raise DatabaseOpenError(
+                "A SQLite URL takes no host and no options.",
+                hint="Write sqlite:///relative/crm.sqlite, sqlite:////absolute/crm.sqlite, or just the path.",
+            )
+        text = unquote(text[1:])
+    if text.strip() in ("", ":memory:") or "\0" in text:
+        raise DatabaseOpenError(
+            f"{text!r} names no file, and runs must outlive their process.", hint="Give a path such as crm.sqlite."
+        )
+    return os.path.realpath(os.path.expanduser(text))
+
+
+def _connect(location: str) -> Database:
+    if url := _URL.fullmatch(location):
+        # The URL may hold a password, so the error leaves it out.
+        raise DatabaseOpenError(f"signoff does not run on {url['dialect']}.", hint="Give the path of a SQLite file.")
+    from signoff.persistence.sqlite.database import SqliteDatabase
+
+    return SqliteDatabase(Path(location))
+
+
+def _forget_opener() -> None:
+    global _opening
+    _opening = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_opener)

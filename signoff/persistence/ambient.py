@@ -1,0 +1,84 @@
+"""The session of the tool that is running, which managers join so that nothing escapes its transaction."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from signoff.errors import InvalidInputError
+from signoff.persistence.database import Database, Location, open_database, resolve_location
+
+if TYPE_CHECKING:
+    from sqlmodel import Session
+
+
+@dataclass(frozen=True)
+class ToolSession:
+    """What a running tool may do with the run's database."""
+
+    database: Database
+    session: Callable[[], "Session"]
+    """Returns the tool's one session, which may be made on first use."""
+    writable: bool
+    """Whether this is a database tool."""
+    joinable: bool = True
+    """Whether managers work in `session`, which belongs to the tool's own thread."""
+
+    def on_another_thread(self) -> "ToolSession":
+        return replace(self, joinable=False)
+
+
+current_tool_session: ContextVar[ToolSession | None] = ContextVar("current_tool_session", default=None)
+
+
+def ambient_database(location: Location = None) -> Database:
+    """The database at `location`. With none it is the running tool's, else the default."""
+    tool = current_tool_session.get()
+    if tool is None:
+        return open_database(location)
+    if location is None or resolve_location(location) == tool.database.location:
+        return tool.database
+    if tool.writable:
+        raise InvalidInputError(
+            "A database tool may use only the run's database: changes to another cannot be previewed or rolled back.",
+            hint="Make the manager with no path, or declare the tool with effect='external'.",
+        )
+    return open_database(location)
+
+
+@contextmanager
+def session_for(database: Database, *, write: bool = False) -> Iterator["Session"]:
+    """A session on a database from `ambient_database`: the running tool's, or one that commits on success."""
+    from sqlmodel import Session
+
+    tool = current_tool_session.get()
+    if tool is not None and write and not tool.writable:
+        raise InvalidInputError(
+            "This tool may only read, and a manager tried to write.", hint="Declare it with effect='database'."
+        )
+    if tool is not None and tool.joinable and tool.database is database:
+        session = tool.session()
+        session.flush()
+        if not write:
+            yield session
+            return
+        # A tool may catch a manager's error and go on, and must not keep half of that call.
+        with session.begin_nested():
+            yield session
+        session.expire_all()  # managers write past the objects that the tool has loaded
+        return
+    with Session(database.engine, expire_on_commit=False) as session, session.begin():
+        if write:
+            database.lock_for_writing(session.connection())
+        yield session
+
+
+def refuse_second_transaction(location: str) -> None:
+    """Raise inside a database tool on `location`, whose own transaction holds the write lock until it returns."""
+    tool = current_tool_session.get()
+    if tool is not None and tool.writable and tool.database.location == location:
+        raise InvalidInputError(
+            "A database tool cannot write through a session of its own: that write would escape the approval.",
+            hint="Use ctx.session or a manager.",
+        )

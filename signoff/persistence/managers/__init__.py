@@ -1,0 +1,1 @@
+"""One manager for each of the CRM's tables."""

@@ -1,0 +1,79 @@
+"""Presets, levels and the database's own settings."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from signoff.persistence.managers.base import Manager
+from signoff.persistence.models import AgentPreset, LLMApiConfig, Meta
+
+
+class AgentPresetManager(Manager[AgentPreset]):
+    model = AgentPreset
+
+    def add_agent_preset(self, agent_preset: AgentPreset) -> AgentPreset:
+        return self._add(agent_preset)
+
+    def upsert_agent_preset(self, agent_preset: AgentPreset) -> AgentPreset:
+        return self._upsert(agent_preset)
+
+    def edit_agent_preset(self, apid: str, agent_preset: AgentPreset) -> AgentPreset:
+        return self._edit(apid, agent_preset)
+
+    def delete_agent_preset(self, apid: str) -> None:
+        self._delete(apid)
+
+    def get_agent_preset(self, apid: str) -> AgentPreset | None:
+        return self._get(apid)
+
+    def list_agent_preset(self) -> list[AgentPreset]:
+        return self._list()
+
+
+class MetaManager(Manager[Meta]):
+    model = Meta
+
+    def get_version(self) -> str:
+        """The version of the CRM's data, which is the application's to set. It starts at the SDK's 1.0.0."""
+        row = self._get("version")
+        return row.value if row else "1.0.0"
+
+    def update_version(self, value: str) -> None:
+        self._upsert(Meta(key="version", value=value))
+
+    def upsert_meta(self, meta: Meta) -> Meta:
+        return self._upsert(meta)
+
+    def get_meta(self, key: str) -> Meta | None:
+        return self._get(key)
+
+
+class LLMApiConfigManager(Manager[LLMApiConfig]):
+    model = LLMApiConfig
+
+    def get_config(self, level: int) -> LLMApiConfig | None:
+        return self._get(level)
+
+    def list_configs(self) -> list[LLMApiConfig]:
+        return self._list()
+
+    def upsert_config(self, config: LLMApiConfig) -> LLMApiConfig:
+        return self._upsert(config)
+
+    def delete_config(self, level: int) -> None:
+        self._delete(level)
+
+    def replace_configs(self, configs: Iterable[LLMApiConfig]) -> None:
+        """Make these the only levels, or change nothing."""
+        rows = [self._values(config) for config in configs]
+        with self._connect(write=True) as connection:
+            connection.execute(self._store.table.delete())
+            for values in rows:
+                self._store.insert(connection, values)
+
+    def to_payload(self) -> dict[str, Any] | None:
+        """Every level's settings, keys included, as `{"levels": {level: {...}}}`. `None` if there are no levels."""
+        levels = {
+            config.level: config.model_dump(exclude={"level"} if config.options else {"level", "options"})
+            for config in self._list()
+        }
+        return {"levels": levels} if levels else None

@@ -1,0 +1,129 @@
+"""Driver connections that queue for their writes, and a pool of them."""
+
+import sqlite3
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from signoff.persistence.sqlite.turn import Turn
+
+_MAX_IDLE = 8
+
+
+class Connection(sqlite3.Connection):
+    """A connection whose `begin` waits for the writers' turn. `commit`, `rollback` and `close` give it back."""
+
+    turn: Turn
+    _ticket: "threading.Lock | None" = None
+    _durable: bool | None = None
+
+    def begin(self, *, durable: bool = True) -> None:
+        """Start a write transaction. A durable one is on disk when its commit returns."""
+        if durable is not self._durable:
+            self.execute("PRAGMA synchronous=FULL" if durable else "PRAGMA synchronous=NORMAL")
+            self._durable = durable
+        self._ticket = self.turn.begin(self)
+
+    def commit(self) -> None:
+        """Commit, or roll back and raise: a deferred foreign key would otherwise leave the transaction open."""
+        try:
+            super().commit()
+        except BaseException:
+            super().rollback()
+            raise
+        finally:
+            self.end_turn()
+
+    def rollback(self) -> None:
+        try:
+            super().rollback()
+        finally:
+            self.end_turn()
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            self.end_turn()
+
+    def end_turn(self) -> None:
+        ticket, self._ticket = self._ticket, None
+        if ticket is not None:
+            self.turn.leave(ticket)
+
+    def __del__(self) -> None:
+        self.end_turn()
+
+
+C = TypeVar("C", bound=sqlite3.Connection)
+
+
+class Pool(Generic[C]):
+    """Makes as many connections as are asked for at once, and keeps a few of them."""
+
+    def __init__(self, connect: Callable[[], C]) -> None:
+        self._connect = connect
+        self._idle: list[C] = []
+
+    def take(self) -> C:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._connect()
+
+    def give_back(self, connection: C) -> None:
+        if len(self._idle) < _MAX_IDLE and not connection.in_transaction:
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def empty(self) -> None:
+        while True:
+            try:
+                self._idle.pop().close()
+            except IndexError:
+                return
+
+
+class Reading:
+    """A loan of a pooled connection. These two are classes because a generator costs more than the query."""
+
+    __slots__ = ("_connection", "_pool")
+
+    def __init__(self, pool: Pool[Connection]) -> None:
+        self._pool = pool
+
+    def __enter__(self) -> Connection:
+        self._connection = self._pool.take()
+        return self._connection
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.give_back(self._connection)
+
+
+class Writing:
+    """A transaction on a pooled connection."""
+
+    __slots__ = ("_connection", "_durable", "_pool")
+
+    def __init__(self, pool: Pool[Connection], durable: bool) -> None:
+        self._pool = pool
+        self._durable = durable
+
+    def __enter__(self) -> Connection:
+        connection = self._connection = self._pool.take()
+        try:
+            connection.begin(durable=self._durable)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                self._connection.commit()
+            else:
+                self._connection.rollback()
+        finally:
+            self._pool.give_back(self._connection)

@@ -1,0 +1,166 @@
+"""A SQLite file as a `Database`."""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from signoff.persistence.sqlite.connection import C, Connection, Pool, Reading, Writing
+from signoff.persistence.sqlite.locks import Owners
+from signoff.persistence.sqlite.opening import prepare
+from signoff.persistence.sqlite.turn import Turn
+
+if TYPE_CHECKING:
+    import sqlalchemy
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+
+Ours = TypeVar("Ours", bound=Connection)
+
+_FORK_WAIT_SECONDS = 5.0
+_databases: "weakref.WeakSet[SqliteDatabase]" = weakref.WeakSet()
+_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+
+
+class SqliteDatabase:
+    """Get one from `open_database`, which shares it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.location = str(path)
+        self.lock_folder = Path(f"{path}-locks")
+        self.turn = Turn(path, self.lock_folder)
+        self._owners = Owners(self.lock_folder)
+        self._pools: list[Pool[Any]] = []
+        self._pool = self.pool(self.connect)
+        self._made: dict[str, Any] = {}
+        self._identity: tuple[int, int] | None = None
+        try:
+            prepare(self)
+        except BaseException:
+            self.close()
+            raise
+        self._identity = self._identify()
+        _databases.add(self)
+
+    def __repr__(self) -> str:
+        return f"SqliteDatabase({self.location!r})"
+
+    @property
+    def engine(self) -> "sqlalchemy.Engine":
+        if "engine" not in self._made:
+            from signoff.persistence.sqlite.engine import make_engine
+
+            self._made.setdefault("engine", make_engine(self))
+        engine: sqlalchemy.Engine = self._made["engine"]
+        return engine
+
+    @property
+    def checkpointer(self) -> "BaseCheckpointSaver[str]":
+        if "checkpointer" not in self._made:
+            from signoff.persistence.sqlite.checkpointer import Checkpointer
+
+            self._made.setdefault("checkpointer", Checkpointer(self))
+        checkpointer: BaseCheckpointSaver[str] = self._made["checkpointer"]
+        return checkpointer
+
+    @overload
+    def connect(self) -> Connection: ...
+    @overload
+    def connect(self, factory: type[Ours]) -> Ours: ...
+    def connect(self, factory: type[Connection] = Connection) -> Connection:
+        """A new connection for any thread, in autocommit mode until its `begin`."""
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?mode=rw",  # never an empty, world-readable file in place of a deleted one
+            uri=True,
+            factory=factory,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
+        )
+        connection.turn = self.turn
+        connection.execute("PRAGMA foreign_keys=ON")
+        _connections.add(connection)
+        return connection
+
+    def pool(self, connect: Callable[[], C]) -> Pool[C]:
+        """A pool whose idle connections are closed with the database, and before a fork."""
+        pool = Pool(connect)
+        self._pools.append(pool)
+        return pool
+
+    def read(self) -> Reading:
+        return Reading(self._pool)
+
+    def write(self, *, durable: bool = False) -> Writing:
+        return Writing(self._pool, durable)
+
+    def lock_for_writing(self, connection: "sqlalchemy.Connection") -> None:
+        driver = connection.connection.driver_connection
+        assert isinstance(driver, Connection)
+        if not driver.in_transaction:
+            driver.begin()
+
+    def owner(self) -> str:
+        return self._owners.mine()
+
+    def is_alive(self, owner: str) -> bool:
+        return self._owners.is_alive(owner)
+
+    def is_current(self) -> bool:
+        return self._identity is not None and self._identity == self._identify()
+
+    def rest(self) -> None:
+        for pool in self._pools:
+            pool.empty()
+        if "engine" in self._made:
+            self.engine.pool.dispose()
+        self.turn.rest()
+
+    def close(self) -> None:
+        self._identity = None
+        self.rest()
+        self._owners.close()
+
+    def _identify(self) -> tuple[int, int] | None:
+        try:
+            found = os.stat(self.location)
+        except OSError:
+            return None
+        return (found.st_dev, found.st_ino) if found.st_size else None
+
+
+# SQLite keeps its record of which locks a process holds in memory. A child inherits that record but not the locks,
+# so it must inherit no connection: writers are held back and idle connections closed for the moment of the fork.
+_held: list[tuple[Turn, threading.Lock]] = []
+_inherited: list[Connection] = []
+
+
+def _before_fork() -> None:
+    for database in list(_databases):
+        turn = database.turn
+        if turn.holder != threading.get_ident() and (ticket := turn.join(_FORK_WAIT_SECONDS)):
+            _held.append((turn, ticket))
+        database.rest()
+
+
+def _after_fork_in_parent() -> None:
+    while _held:
+        turn, ticket = _held.pop()
+        turn.leave(ticket)
+
+
+def _after_fork_in_child() -> None:
+    _held.clear()
+    _inherited.extend(_connections)  # closing one that is in use would roll back the parent's transaction
+    for database in _databases:
+        database.turn.reset_in_child()
+        database._owners.forget()
+        if "engine" in database._made:
+            database.engine.dispose(close=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

@@ -1,0 +1,71 @@
+"""The SQLAlchemy engine. Its sessions read without a lock, and join the writers' queue at their first write."""
+
+import re
+import sqlite3
+from typing import TYPE_CHECKING, Any, Self
+
+from sqlalchemy import URL, Engine, QueuePool, create_engine
+
+from signoff.persistence.ambient import refuse_second_transaction
+from signoff.persistence.sqlite.connection import Connection
+
+if TYPE_CHECKING:
+    from signoff.persistence.sqlite.database import SqliteDatabase
+
+_VERB = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*+(\w*)", re.DOTALL)
+_WRITES = frozenset({"INSERT", "UPDATE", "DELETE", "REPLACE", "CREATE", "ALTER", "DROP", "SAVEPOINT", "BEGIN"})
+_WRITE_AFTER_WITH = re.compile(r"\)\s*(INSERT|UPDATE|DELETE|REPLACE)\b", re.IGNORECASE)
+
+
+class _Cursor(sqlite3.Cursor):
+    def execute(self, sql: str, parameters: Any = (), /) -> Self:
+        return self._run(super().execute, sql, parameters)
+
+    def executemany(self, sql: str, parameters: Any, /) -> Self:
+        return self._run(super().executemany, sql, parameters)
+
+    def _run(self, run: Any, sql: str, parameters: Any) -> Self:
+        connection = self.connection
+        assert isinstance(connection, EngineConnection)
+        # SQLAlchemy's AUTOCOMMIT is an isolation level of None.
+        if not connection.in_transaction and connection.isolation_level is not None:
+            match = _VERB.match(sql)
+            verb = match[1].upper() if match else ""
+            if verb in _WRITES or (verb == "WITH" and _WRITE_AFTER_WITH.search(sql)):
+                connection.begin()
+                if verb == "BEGIN":
+                    return self
+        try:
+            run(sql, parameters)
+        finally:
+            if not connection.in_transaction:
+                connection.end_turn()
+        return self
+
+
+class EngineConnection(Connection):
+    location: str
+
+    def begin(self, *, durable: bool = True) -> None:
+        refuse_second_transaction(self.location)
+        super().begin(durable=durable)
+
+    def cursor(self, factory: Any = _Cursor) -> Any:
+        return super().cursor(factory)
+
+
+def make_engine(database: "SqliteDatabase") -> Engine:
+    def connect() -> EngineConnection:
+        connection = database.connect(EngineConnection)
+        connection.location = database.location
+        connection.isolation_level = "IMMEDIATE"
+        return connection
+
+    return create_engine(
+        URL.create("sqlite", database=database.location),
+        creator=connect,
+        poolclass=QueuePool,
+        max_overflow=-1,
+        pool_use_lifo=True,
+        hide_parameters=True,  # one of them may be an API key
+    )

@@ -1,0 +1,117 @@
+"""Locks that the operating system lets go of when their process dies, in a folder beside the database."""
+
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_OWNER = re.compile(r"\d+-[0-9a-f]{12}")
+_files: "weakref.WeakSet[LockFile]" = weakref.WeakSet()
+
+
+class LockFile:
+    """An exclusive lock on a file that is made on first use and stays open, so that locking is one system call."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor: int | None = None
+        _files.add(self)
+
+    def try_lock(self, *, wait: bool = False) -> bool:
+        from filelock import lock_descriptor  # slow to import, and readers never need it
+
+        if self._descriptor is None:
+            self.path.parent.mkdir(exist_ok=True)
+            self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
+        return lock_descriptor(self._descriptor, blocking=wait, poll_interval=0.005)
+
+    def unlock(self) -> None:
+        from filelock import unlock_descriptor
+
+        if self._descriptor is not None:
+            unlock_descriptor(self._descriptor)
+
+    def close(self) -> None:
+        """Let go of the file. In a forked child this leaves the parent's lock standing, which `unlock` would not."""
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def __del__(self) -> None:
+        self.close()
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[None]:
+    """Wait for the lock on `path`, against other threads and processes alike."""
+    lock = LockFile(path)
+    try:
+        lock.try_lock(wait=True)
+        yield
+    finally:
+        lock.close()
+
+
+class Owners:
+    """One locked file for each live process that has claimed something in the database."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # Looking at a lock takes it for a moment, which a second looker would mistake for life. So they take turns.
+        self._mutex = folder / "owners"
+        self._mine: LockFile | None = None
+        self._name: str | None = None
+
+    def mine(self) -> str:
+        if self._name is None:
+            with holding(self._mutex):
+                if self._name is None:
+                    for name in os.listdir(self._folder):
+                        self._probe(name)
+                    self._mine = LockFile(self._folder / f"{os.getpid()}-{os.urandom(6).hex()}")
+                    self._mine.try_lock()
+                    self._name = self._mine.path.name
+        return self._name
+
+    def is_alive(self, name: str) -> bool:
+        if name == self._name:
+            return True
+        with holding(self._mutex):
+            return self._probe(name)
+
+    def close(self) -> None:
+        if mine := self._mine:
+            self.forget()
+            _remove(mine)
+
+    def forget(self) -> None:
+        self._mine = self._name = None
+
+    def _probe(self, name: str) -> bool:
+        """Whether the owner lives. A dead one's file is removed."""
+        lock = LockFile(self._folder / name)
+        if not (_OWNER.fullmatch(name) and lock.path.exists()):
+            return False
+        if lock.try_lock():
+            _remove(lock)
+            return False
+        lock.close()
+        return True
+
+
+def _remove(lock: LockFile) -> None:
+    lock.close()
+    with suppress(OSError):
+        lock.path.unlink()
+
+
+def _close_inherited() -> None:
+    # A child that kept these open would keep its dead parent's locks alive.
+    for lock in list(_files):
+        lock.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)

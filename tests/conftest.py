@@ -1,0 +1,42 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from signoff.persistence import open_database
+
+DATA = Path(__file__).parent / "data"
+
+
+@pytest.fixture(autouse=True)
+def _default_database_is_temporary(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIGNOFF_DATABASE", str(tmp_path / "default.sqlite"))
+
+
+@pytest.fixture(scope="session")
+def _migrated_file(tmp_path_factory):
+    opened = open_database(tmp_path_factory.mktemp("template") / "crm.sqlite")
+    opened.close()
+    return opened.path.read_bytes()
+
+
+@pytest.fixture
+def database(tmp_path, _migrated_file):
+    """The location of an empty database."""
+    path = tmp_path / "crm.sqlite"
+    path.touch(0o600)
+    path.write_bytes(_migrated_file)
+    opened = open_database(path)
+    yield opened.location
+    opened.close()
+
+
+@pytest.fixture
+def sdk_database(tmp_path):
+    """The path of a database as the SDK left it, which signoff has not opened yet."""
+    path = tmp_path / "sdk.sqlite"
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA synchronous=OFF")
+        connection.executescript((DATA / "sdk-database.sql").read_text(encoding="utf-8"))
+    return str(path)
