@@ -1,0 +1,112 @@
+"""JSON for whatever a tool returns, without losing a digit, and text that every database can store."""
+
+import base64
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping, Set
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+import orjson
+import pydantic_core
+
+from signoff.errors import InvalidInputError
+
+
+def dumps(value: Any) -> str:
+    """Compact JSON. Decimals and integers keep every digit, bytes become Base64, and NaN becomes `null`."""
+    try:
+        return orjson.dumps(value, default=_simpler).decode()
+    except orjson.JSONEncodeError:
+        pass  # orjson asks for no help with huge integers, lone surrogates or keys that are not strings
+    try:
+        return orjson.dumps(_rebuilt(value)).decode()
+    except (RecursionError, orjson.JSONEncodeError):
+        raise InvalidInputError("The value contains itself, or is nested too deeply to be written as JSON.") from None
+
+
+def loads(text: str | bytes) -> Any:
+    """Parse JSON, or raise `ValueError`. Integers of any size come back exactly."""
+    try:
+        return pydantic_core.from_json(text)
+    except (ValueError, TypeError):
+        # The fast parser stops at 4,300 digits, 200 levels and lone surrogates.
+        return json.loads(text, parse_int=lambda digits: int(Decimal(digits)))
+
+
+def clean(text: str) -> str:
+    """The text with U+FFFD for each lone surrogate, which no database stores, and each NUL, which PostgreSQL refuses."""
+    return well_formed(text).replace("\0", "\ufffd")
+
+
+def well_formed(text: str) -> str:
+    """The text with U+FFFD for each lone surrogate."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _simpler(value: Any) -> Any:
+    """One step from a Python object towards JSON's types."""
+    if isinstance(value, Decimal):
+        return orjson.Fragment(_digits(value)) if value.is_finite() else None
+    if hasattr(type(value), "__mapper__"):
+        return _row(value)
+    if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
+        return value.model_dump()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name[0] != "_"}
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set):
+        return sorted(value, key=None if all(type(item) is int for item in value) else str)
+    for method in ("_asdict", "tolist", "to_dict"):  # named tuples and SQL rows, NumPy, pandas
+        if hasattr(type(value), method):
+            return getattr(value, method)()
+    try:
+        return list(value) if isinstance(value, Iterable) else pydantic_core.to_jsonable_python(value)
+    except pydantic_core.PydanticSerializationError:
+        return str(value)
+
+
+def _digits(number: Decimal) -> str:
+    return format(number, "f") if abs(number.adjusted()) < 100 else str(number)
+
+
+def _row(row: Any) -> dict[str, Any]:
+    # Read through the attributes: `model_dump` gives nothing for a row that a flush has expired.
+    fields = getattr(type(row), "model_fields", {})
+    names = [column.key for column in row.__mapper__.column_attrs]
+    values = {name: getattr(row, name) for name in names if not (name in fields and fields[name].exclude)}
+    if getattr(row, "__tablename__", None) == "llm_api_config":
+        values["api_key"] = "***"
+    return values
+
+
+def _rebuilt(value: Any) -> Any:
+    if value is None or type(value) in (bool, float, orjson.Fragment):
+        return value
+    if isinstance(value, Enum):
+        return _rebuilt(value.value)
+    if isinstance(value, str):
+        return well_formed(value)
+    if isinstance(value, int):
+        return value if value.bit_length() < 64 else orjson.Fragment(str(Decimal(value)))
+    if isinstance(value, dict):
+        return {_key(key): _rebuilt(item) for key, item in value.items()}
+    if isinstance(value, list) or type(value) is tuple:
+        return [_rebuilt(item) for item in value]
+    return _rebuilt(_simpler(value))
+
+
+def _key(key: Any) -> str:
+    plain = _rebuilt(key)
+    return str.__str__(plain) if isinstance(plain, str) else orjson.dumps(plain).decode()

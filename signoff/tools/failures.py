@@ -1,0 +1,81 @@
+"""What a tool's exception means: whether to try again, and what may be said about it."""
+
+import os
+import re
+
+from pydantic import ValidationError
+
+_MOST_CHARS = 4_000
+# By class name, so that httpx, requests, aiohttp, urllib3 and openai need not be imported.
+_TRANSIENT = {
+    "APIConnectionError",
+    "ClientConnectionError",
+    "ChunkedEncodingError",
+    "ConnectionError",
+    "NetworkError",
+    "ProxyError",
+    "RemoteProtocolError",
+    "Timeout",
+    "TimeoutError",
+    "TimeoutException",
+    "TransportError",
+    "gaierror",
+}
+_LASTING = {"UnsupportedProtocol", "LocalProtocolError", "SSLError", "SSLCertVerificationError"}
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_SECRET = re.compile(
+    r"(://[^\s/:@]{0,200}:)[^\s/@]+(?=@)"
+    r"|(\bBearer )[\w.~+/=-]{8,}"
+    r"|((?:api[_-]?key|[?&]key|appid|token|secret|password|signature)(?:=['\"]?|['\"]: ?['\"]))[^\s&'\"]+"
+    r"|\bsk-[\w-]{8,}",
+    re.IGNORECASE,
+)
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same call may well succeed in a moment."""
+    names = _class_names(error)
+    for holder in (error, getattr(error, "response", None)):
+        for attribute in ("status_code", "status"):
+            status = getattr(holder, attribute, None)
+            if isinstance(status, int):
+                return status in (408, 429) or 500 <= status < 600
+    reason = getattr(error, "reason", None)
+    if "URLError" in names and isinstance(reason, BaseException):
+        return is_transient(reason)
+    return bool(names & _TRANSIENT) and not names & _LASTING
+
+
+def describe(error: BaseException) -> str:
+    """The error for the model and the journal, without SQL parameters or credentials."""
+    names = _class_names(error)
+    if "GraphBubbleUp" in names:
+        return (
+            "The tool called LangGraph's interrupt(), which cannot pause a tool. Its `approval` option asks a person."
+        )
+    if isinstance(error, ValidationError):
+        text = "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
+    else:
+        try:
+            text = str(error)
+        except Exception:
+            text = ""
+    # SQLAlchemy appends the statement and its parameters, and PostgreSQL the failing row.
+    text = re.split(r"\n(?:\[SQL: |\[parameters: |DETAIL: +Failing row|\(Background on this error)", text, maxsplit=1)[
+        0
+    ]
+    text = _without_secrets(text[: 2 * _MOST_CHARS])
+    if len(text) > _MOST_CHARS:
+        text = text[:_MOST_CHARS] + " [cut]"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _without_secrets(text: str) -> str:
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_NAME.search(name):
+            text = text.replace(value, "***")
+    return _SECRET.sub(r"\1\2\3***", text)
+
+
+def _class_names(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}

@@ -1,0 +1,180 @@
+"""What a tool takes, from a function's signature, a Pydantic model or a JSON Schema, and how it is checked."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic_core import SchemaValidator
+
+from signoff.encoding import dumps
+from signoff.errors import InvalidInputError
+from signoff.tools.arguments import Arguments, InvalidArguments, checked, problems, show
+from signoff.tools.schema import compact, model_schema
+from signoff.tools.signatures import EMPTY, _Argument, as_field, is_context, read_signature
+
+Convert = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parameters:
+    """The parameters of one tool."""
+
+    schema: dict[str, Any]
+    convert: Convert
+    """From JSON to Python values, or `InvalidArguments`."""
+    rebuild: Convert
+    """The same without the user's validators, for values that have been through them."""
+    takes_others: bool = False
+    positional: tuple[str, ...] = ()
+    contexts: tuple[str, ...] = ()
+
+    def validate(self, raw: Mapping[str, Any]) -> Arguments:
+        given = checked(raw)
+        known = self.schema["properties"]
+        if not self.takes_others and not given.keys() <= known.keys():
+            takes = f"no such parameter (the tool takes {', '.join(known) or 'none'})"
+            raise problems(((name,), takes) for name in given if name not in known)
+        if reserved := given.keys() & self.contexts:
+            raise problems(((name,), "no such parameter") for name in reserved)
+        values = self.convert(given)
+        shown = show(values, given)
+        # The values are made from what is shown, so a call gets the same ones now and after a pause.
+        return Arguments(values, shown) if shown == given else self.restore(shown)
+
+    def restore(self, shown: dict[str, Any]) -> Arguments:
+        refusal = None
+        for convert in (self.convert, self.rebuild):
+            try:
+                values = convert(checked(shown))
+            except InvalidArguments as error:
+                refusal = refusal or error
+                continue
+            if show(values) == shown:
+                return Arguments(values, shown)
+        raise refusal or InvalidArguments("The tool's parameters no longer give these arguments as they were shown.")
+
+
+def from_function(func: Callable[..., Any], descriptions: Mapping[str, str | None]) -> Parameters:
+    """The parameters in a function's signature."""
+    signature = read_signature(func)
+    contexts = tuple(parameter.name for parameter in signature if is_context(parameter))
+    others = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature)
+    # Fields go by number, since a parameter may be called `json`, `_id` or `model_config`.
+    fields: dict[str, Any] = {
+        f"field {index}": as_field(parameter, descriptions.get(parameter.name))
+        for index, parameter in enumerate(signature)
+        if parameter.name not in contexts and parameter.kind is not parameter.VAR_KEYWORD and not _is_private(parameter)
+    }
+    config = ConfigDict(extra="allow" if others else "ignore", validate_default=True)
+    try:
+        model = create_model("Arguments", __config__=config, **fields)
+        positional = tuple(parameter.name for parameter in signature if parameter.kind is parameter.POSITIONAL_ONLY)
+        return from_model(model, positional=positional, contexts=contexts)
+    except PydanticUserError as error:
+        raise InvalidInputError(
+            f"A parameter has a type that a model cannot write as JSON. {error.message.split('. ')[0]}.",
+            hint="Use plain types or Pydantic models, and bind other objects with functools.partial.",
+        ) from None
+
+
+def from_model(
+    model: type[BaseModel], *, positional: tuple[str, ...] = (), contexts: tuple[str, ...] = ()
+) -> Parameters:
+    """The fields of a Pydantic model."""
+    schema = model_schema(model)
+    names = {field.alias or name: name for name, field in model.model_fields.items()}
+    # A misspelt key deep inside must not vanish, unless one of the user's models asks for extra keys.
+    extra: Any = None if _allows_extras(model.__pydantic_core_schema__) else "forbid"
+
+    def convert(validator: Any, given: dict[str, Any]) -> dict[str, Any]:
+        try:
+            try:
+                valid = validator.validate_python(given, extra=extra, by_name=True)
+            except ValidationError:  # a strict model takes dates and enums as text only from JSON
+                valid = validator.validate_json(dumps(given), extra=extra, by_name=True)
+        except ValidationError as error:
+            raise problems((problem["loc"], problem["msg"]) for problem in error.errors()) from None
+        except Exception as error:
+            raise InvalidArguments(f"The arguments failed the tool's check: {type(error).__name__}: {error}") from error
+        return {shown: getattr(valid, name) for shown, name in names.items()} | (valid.__pydantic_extra__ or {})
+
+    bare = cache(lambda: SchemaValidator(_without_validators(model.__pydantic_core_schema__), _use_prebuilt=False))
+    return Parameters(
+        schema=schema,
+        convert=lambda given: convert(model.__pydantic_validator__, given),
+        rebuild=lambda given: convert(bare(), given),
+        takes_others=model.model_config.get("extra") == "allow",
+        positional=positional,
+        contexts=contexts,
+    )
+
+
+def from_json_schema(schema: dict[str, Any]) -> Parameters:
+    """The properties of a JSON Schema. A reference that leads out of it is never fetched."""
+    from jsonschema import Draft202012Validator, SchemaError, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    kind = validators.validator_for(schema, default=Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise InvalidInputError(f"The parameters are not a valid JSON Schema: {error.message}.") from None
+    if schema.get("type", "object") != "object":
+        raise InvalidInputError("The JSON Schema of a tool's parameters must have the type 'object'.")
+    validator = kind(schema, registry=Registry())
+    short = compact(schema)
+    defaults = {
+        name: rule["default"]
+        for name, rule in short["properties"].items()
+        if isinstance(rule, dict) and "default" in rule
+    }
+
+    def convert(given: dict[str, Any]) -> dict[str, Any]:
+        values: dict[str, Any] = show(given | {name: defaults[name] for name in defaults if name not in given})
+        try:
+            found = [(error.absolute_path, error.message) for error in validator.iter_errors(values)]
+        except Unresolvable as error:
+            raise InvalidArguments(f"The tool's schema refers to {error.ref}, which it does not contain.") from None
+        if found:
+            raise problems(found)
+        return values
+
+    is_open = schema.get("additionalProperties", False) is not False or any(
+        key in short for key in ("patternProperties", "allOf", "anyOf", "oneOf", "$ref")
+    )
+    return Parameters(schema=short, convert=convert, rebuild=convert, takes_others=is_open)
+
+
+def _is_private(parameter: inspect.Parameter) -> bool:
+    """Whether it is an untyped parameter whose default is not data, such as `client=client`."""
+    if parameter.annotation is not EMPTY or parameter.default is EMPTY:
+        return False
+    try:
+        if not isinstance(parameter.default, _Argument | FieldInfo):
+            show(parameter.default)
+    except InvalidArguments:
+        return True
+    return False
+
+
+def _allows_extras(node: Any) -> bool:
+    if isinstance(node, dict):
+        return node.get("extra_fields_behavior") == "allow" or any(map(_allows_extras, node.values()))
+    return isinstance(node, list | tuple) and any(map(_allows_extras, node))
+
+
+def _without_validators(node: Any) -> Any:
+    if type(node) in (list, tuple):
+        return type(node)(map(_without_validators, node))
+    if not isinstance(node, dict):
+        return node
+    if node.get("type") in ("function-after", "function-before", "function-wrap"):
+        function = node["function"]["function"]
+        if not str(getattr(function, "__module__", "")).startswith("pydantic."):  # Pydantic's own build its types
+            return _without_validators(node["schema"]) | ({"ref": node["ref"]} if "ref" in node else {})
+    return {key: _without_validators(value) for key, value in node.items()}

@@ -1,0 +1,38 @@
+"""Arithmetic, which models get wrong."""
+
+import decimal
+from decimal import Decimal
+from typing import Literal
+
+from signoff.tools.definition import ready_made, tool_registry
+
+_DIGITS = 1_000
+
+
+@ready_made(effect="read")
+def calculate(
+    operation: Literal["add", "subtract", "multiply", "divide"], a: Decimal, b: Decimal
+) -> int | float | Decimal:
+    """Add, subtract, multiply or divide two numbers exactly: a + b, a - b, a * b or a / b."""
+    context = decimal.Context(prec=_DIGITS, Emax=_DIGITS - 1, Emin=-_DIGITS, traps=[])
+    steps = {"add": context.add, "subtract": context.subtract, "multiply": context.multiply, "divide": context.divide}
+    if operation not in steps:
+        raise ValueError(f"Unknown operation {operation!r}. Use one of {', '.join(steps)}.")
+    a, b = Decimal(str(a)), Decimal(str(b))  # a direct call may pass floats, and 0.1 means a tenth
+    if operation == "divide" and not b:
+        raise ValueError("Cannot divide by zero.")
+    result = steps[operation](a, b)
+    rounded = context.flags[decimal.Inexact]
+    if not result.is_finite() or context.flags[decimal.Underflow] or (rounded and operation != "divide"):
+        raise ValueError(f"The result needs more than {_DIGITS:,} digits.")
+    if rounded:  # a fraction with no end: as many digits as a float, and more if the whole part needs them
+        context.prec = max(16, result.adjusted() + 7)
+        result = context.plus(result)
+    if result == result.to_integral_value():
+        return int(result)
+    return float(result) if Decimal(repr(float(result))) == result else result
+
+
+def register_math_tools() -> None:
+    """Register `calculate`."""
+    tool_registry.register("calculate", calculate)
