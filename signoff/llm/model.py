@@ -1,0 +1,216 @@
+"""The model as the graph sees it: a level or a LangChain chat model, with a preset's prompt, tools and schema."""
+
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, closing
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
+
+from signoff.errors import AgentPresetResolutionError
+from signoff.llm.bridge import Observed, is_observed
+from signoff.llm.draft import to_json
+from signoff.llm.failures import Failure
+from signoff.llm.foreign import Foreign
+from signoff.llm.levels import LLMConfig
+from signoff.llm.prices import Listing, find_listing, own_tariff
+from signoff.llm.providers import COMPATIBLE
+from signoff.llm.reply import AsyncPieces, Delta, Kind, Pieces, Reply, Source
+from signoff.llm.structured import OutputSchema
+from signoff.llm.summary import HEADING, summary_request, summary_tokens
+from signoff.llm.tokens import estimate_message, estimate_text, fewest_tokens, truncate
+from signoff.llm.wire import Wire
+from signoff.results import Usage
+
+OnDelta = Callable[[Kind, str], None]
+
+_SMALLEST_WINDOW = 128
+"""No server cuts a prompt to less. Lower reports come from mocks and gateways that do not count."""
+
+
+class Model:
+    """Calls one model with one preset's prompt and tools. Threads and event loops may share it."""
+
+    def __init__(
+        self,
+        config: LLMConfig | None,
+        client: BaseChatModel | None,
+        *,
+        system_prompt: str,
+        tools: list[dict[str, Any]],
+        output: OutputSchema | None,
+    ) -> None:
+        own: LLMConfig | None = config if client is None else getattr(client, "llm_config", None)
+        self._source: Source
+        if client is not None:
+            self._source = foreign = Foreign(client, tools)
+            self._plain: Callable[[], Source] = lambda: Foreign(client, [])
+            self.name, self.provider, listing = _describe(foreign)
+        elif own is not None:
+            native = own.dialect.response_format if own.dialect.format_with_tools or not tools else None
+            form = output.response_format(native) if output else None
+            self._source = Wire(own, {"tools": tools or None, "response_format": form})
+            self._plain = lambda: Wire(own, {})
+        else:
+            raise AgentPresetResolutionError("There is no model.", hint="Register the level, or pass an llm_client.")
+        self._dialect = own.dialect if own else COMPATIBLE
+        if own is not None:
+            self.name, self.provider, listing = own.model_name, self._dialect.name, _listing(own)
+        levels = [level for level in (config, own) if level]
+        self.context: int = next((c.context for c in levels if c.context), listing.context or self._dialect.context)
+        paid = next((level for level in levels if level.prices), None)
+        self._tariff = own_tariff(paid.prices) if paid and paid.prices else listing.tariff
+        self.priced = self._tariff is not None
+        self.currency = paid.currency if paid else "USD" if self.priced else None
+        cap = next((level.max_output_tokens for level in levels if level.max_output_tokens), None)
+        self.answer_room = min(cap, self.context // 2) if cap else min(self.context // 8, 8_000)
+        """Tokens of the context that earlier turns may not fill."""
+        parts = (levels[0].system_prompt if levels else None, system_prompt, output.instruction if output else None)
+        self._prompt = "\n\n".join(part for part in parts if part and part.strip())
+        self._tools = tools
+        self._tool_tokens = estimate_text(to_json(tools)) if tools else 0
+        self._bare = [SystemMessage(self._prompt)] if self._prompt else []
+        self.fixed_tokens = self.opening_tokens(None)
+        """The estimate for what every request carries: the system prompts and the tools."""
+
+    def opening_tokens(self, summary: str | None) -> int:
+        """`fixed_tokens`, with a summary."""
+        return self._tool_tokens + sum(map(estimate_message, self._opening(summary)))
+
+    def _opening(self, summary: str | None) -> list[SystemMessage]:
+        # One system message, because some chat templates refuse a second.
+        return [SystemMessage(f"{self._prompt}\n\n{HEADING}{summary}".lstrip())] if summary else self._bare
+
+    def call(
+        self,
+        messages: Sequence[BaseMessage],
+        *,
+        message_id: str,
+        summary: str | None = None,
+        config: RunnableConfig | None = None,
+        on_delta: OnDelta | None = None,
+    ) -> Reply:
+        """Ask the model. Raises `ContextOverflow` or `LLMInvocationError`, and whatever `on_delta` raises."""
+        call = _Call(self, self._source, [*self._opening(summary), *messages], self._tool_tokens, on_delta)
+        if is_observed(config):
+            self._observed(call, message_id).invoke(call.prompt, config, **self._shown(on_delta))
+            return call.reply
+        return call.run()
+
+    async def acall(
+        self,
+        messages: Sequence[BaseMessage],
+        *,
+        message_id: str,
+        summary: str | None = None,
+        config: RunnableConfig | None = None,
+        on_delta: OnDelta | None = None,
+    ) -> Reply:
+        """`call` for an event loop. Cancelling it closes the request."""
+        call = _Call(self, self._source, [*self._opening(summary), *messages], self._tool_tokens, on_delta)
+        if is_observed(config):
+            await self._observed(call, message_id).ainvoke(call.prompt, config, **self._shown(on_delta))
+        else:
+            async for _ in call.aask(call.prompt, on_delta is not None):
+                pass
+        return call.reply
+
+    def summarize(self, previous: str | None, messages: Sequence[BaseMessage]) -> Reply:
+        """Fold messages that leave the window into the summary so far. The reply's text is the new summary."""
+        reply = _Call(self, self._plain(), summary_request(previous, messages, self.context), 0, None).run()
+        reply.text = truncate(reply.text.strip() or previous or "", summary_tokens(self.context))
+        return reply
+
+    def _observed(self, call: "_Call", message_id: str) -> Observed:
+        return Observed(
+            source=call,
+            message_id=message_id,
+            name=self.name,
+            model_name=self.name,
+            provider=self.provider,
+            cache=False,
+        )
+
+    def _shown(self, on_delta: OnDelta | None) -> dict[str, Any]:
+        return ({"tools": self._tools} if self._tools else {}) | ({"stream": True} if on_delta else {})
+
+    def _settle(self, reply: Reply, prompt: list[BaseMessage], estimate: int) -> None:
+        """Check that the whole prompt was read, and price the reply."""
+        reply.model, reply.estimate = reply.model or self.name, estimate
+        usage = reply.usage
+        if usage and (usage.input_tokens >= _SMALLEST_WINDOW or self._dialect.cuts_silently):
+            read = usage.input_tokens + _SMALLEST_WINDOW
+            if read < estimate * 0.7 and read < fewest_tokens(prompt) * 0.9:
+                what = f"read only {usage.input_tokens:,} tokens of about {estimate:,}: the server cut the prompt"
+                raise Failure(what, overflow=True).final(self.name, ())
+        if self._tariff and usage:
+            reply.cost = reply.charge = self._tariff(usage)
+        elif self._tariff:
+            written = [reply.text, reply.extra.get("reasoning_content", ""), *(c.arguments for c in reply.calls)]
+            reply.charge = self._tariff(Usage(input_tokens=estimate, output_tokens=estimate_text(" ".join(written))))
+
+
+class _Call:
+    """One call. It is a `Source` itself, so that it runs the same with LangChain's callbacks around it or without."""
+
+    reply: Reply
+
+    def __init__(
+        self, model: Model, source: Source, prompt: list[BaseMessage], tool_tokens: int, on_delta: OnDelta | None
+    ) -> None:
+        self.prompt = prompt
+        self._model = model
+        self._source = source
+        self._tool_tokens = tool_tokens
+        self._on_delta = on_delta
+
+    def run(self) -> Reply:
+        for _ in self.ask(self.prompt, self._on_delta is not None):
+            pass
+        return self.reply
+
+    def ask(self, messages: Sequence[BaseMessage], stream: bool) -> Pieces:
+        # Our own prompt and not `messages`, which LangChain may have copied: a copy has lost its memo.
+        with closing(self._source.ask(self.prompt, stream)) as pieces:
+            for piece in pieces:
+                yield self._take(piece)
+
+    async def aask(self, messages: Sequence[BaseMessage], stream: bool) -> AsyncPieces:
+        async with aclosing(self._source.aask(self.prompt, stream)) as pieces:
+            async for piece in pieces:
+                yield self._take(piece)
+
+    def _take(self, piece: Delta | Reply) -> Delta | Reply:
+        if isinstance(piece, Reply):
+            self._model._settle(piece, self.prompt, self._tool_tokens + sum(map(estimate_message, self.prompt)))
+            self.reply = piece
+        elif self._on_delta:
+            self._on_delta(*piece)
+        return piece
+
+
+def _listing(config: LLMConfig) -> Listing:
+    if config.prices and config.context:
+        return Listing()
+    dialect = config.dialect
+    if dialect.name != COMPATIBLE.name:
+        return find_listing(config.model_name, dialect.catalogue, config.base_url)
+    listing = find_listing(config.model_name, None, config.base_url)
+    if listing.context or config.context:
+        return listing
+    # Behind a gateway a model has its maker's window, but not its maker's price.
+    return Listing(find_listing(config.model_name, dialect.catalogue, None).context, listing.tariff)
+
+
+def _describe(foreign: Foreign) -> tuple[str, str, Listing]:
+    """The name, provider and listing of another LangChain chat model."""
+    client = foreign.inner
+    provider = client._get_ls_params().get("ls_provider", "") if isinstance(client, BaseChatModel) else ""
+    root = getattr(client, "root_client", None)
+    url = getattr(root, "base_url", None) or getattr(client, "anthropic_api_url", None)
+    url = url or getattr(client, "openai_api_base", None) or getattr(client, "base_url", None)
+    named = foreign.name != type(client).__name__
+    listing = find_listing(foreign.name, provider if named and not url else None, str(url) if url else None)
+    window = (getattr(client, "profile", None) or {}).get("max_input_tokens")
+    return foreign.name, provider or "langchain", Listing(window or listing.context, listing.tariff)

@@ -1,0 +1,66 @@
+"""What a model call gives back."""
+
+from collections.abc import AsyncGenerator, Generator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from signoff.errors import LLMInvocationError
+from signoff.results import Usage
+
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
+
+Kind = Literal["text", "reasoning"]
+
+
+class ContextOverflow(LLMInvocationError):
+    """The provider refused the prompt as too long, or cut it without saying so."""
+
+
+@dataclass
+class RawCall:
+    """A tool call as the provider sent it: the id may be empty or repeated, and the arguments may not be JSON."""
+
+    id: str
+    name: str
+    arguments: str
+    extra: dict[str, Any] = field(default_factory=dict)
+    """The provider's own fields, which go back with this call."""
+
+
+@dataclass(kw_only=True)
+class Reply:
+    """One whole answer of the model."""
+
+    text: str
+    calls: list[RawCall] = field(default_factory=list)
+    """Empty if the reply was cut off."""
+    extra: dict[str, Any] = field(default_factory=dict)
+    """JSON that goes back with this message, as its `additional_kwargs`. `reasoning_content` is the reasoning."""
+    finish: Literal["stop", "length"] = "stop"
+    usage: Usage | None = None
+    cost: Decimal | None = None
+    charge: Decimal | None = None
+    """What counts towards `max_cost`: the cost, or without usage the price of our estimate."""
+    model: str = ""
+    estimate: int = 0
+    """Our uncorrected estimate of the input that was sent."""
+
+
+class Delta(NamedTuple):
+    """A piece of a reply that is still being written."""
+
+    kind: Kind
+    text: str
+
+
+Pieces = Generator[Delta | Reply, None, None]
+AsyncPieces = AsyncGenerator[Delta | Reply, None]
+
+
+class Source(Protocol):
+    """Where replies come from. Each call yields deltas if it streams, and last the reply. Closing it hangs up."""
+
+    def ask(self, messages: Sequence["BaseMessage"], stream: bool) -> Pieces: ...
+    def aask(self, messages: Sequence["BaseMessage"], stream: bool) -> AsyncPieces: ...

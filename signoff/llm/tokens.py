@@ -1,0 +1,104 @@
+"""Token counts without a tokenizer: an estimate that errs high, and a floor that no tokenizer goes below."""
+
+import re
+import string
+from collections.abc import Iterable
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from signoff.llm.draft import to_json
+from signoff.messages import memo
+
+_PER_MESSAGE = 5
+_PER_CALL = 12
+_PER_ATTACHMENT = 1_600
+
+
+def _classes() -> bytes:
+    table = bytearray(b"." * 128 + b"-" * 64 + b"2" * 32 + b"3" * 16 + b"4" * 16)  # UTF-8: a tail, or a length
+    table[0xE3:0xEA] = b"C" * 7
+    table[0xEF] = ord("C")
+    for members, name in (
+        (string.ascii_lowercase, "a"),
+        (string.ascii_uppercase, "A"),
+        (string.digits, "0"),
+        (" ", " "),
+        ("\n\t", "n"),
+    ):
+        for member in members:
+            table[ord(member)] = ord(name)
+    return bytes(table)
+
+
+_CLASSES = _classes()
+_WEIGHTS = (
+    (b"a", 0.2),
+    (b"A", 0.5),
+    (b"0", 1.0),
+    (b".", 0.75),
+    (b" ", 0.1),
+    (b"n", 0.8),
+    (b"C", 1.05),
+    (b"2", 0.6),
+    (b"3", 1.2),
+    (b"4", 2.5),
+    # Where a token is all but sure to begin.
+    (b" a", 0.2),
+    (b" 0", 0.9),
+    (b"0a", 0.9),
+    (b"0A", 0.6),
+    (b"aA", 1.0),
+)
+_PIECES = re.compile(r"[A-Za-z]{1,10}|\d{1,3}|[^\x00-\x7f]{1,5}")
+
+
+def estimate_text(text: str) -> int:
+    """About as many tokens as today's tokenizers make of the text, and seldom fewer."""
+    if not text:
+        return 0
+    count = text.encode(errors="replace").translate(_CLASSES).count
+    return int(sum([count(pattern) * weight for pattern, weight in _WEIGHTS])) + 1
+
+
+def estimate_message(message: BaseMessage) -> int:
+    """The estimate for a message with its calls, reasoning and framing. It is worked out once."""
+    known = memo(message)
+    tokens: int | None = known.get("tokens")
+    if tokens is None:
+        text, tokens = str(message.text), _PER_MESSAGE
+        if isinstance(message, AIMessage):
+            text += str(message.additional_kwargs.get("reasoning_content") or "")
+            text += "".join(f" {call['name']} {to_json(call['args'])}" for call in message.tool_calls)
+            tokens += _PER_CALL * len(message.tool_calls)
+        elif isinstance(message.content, list):
+            tokens += _PER_ATTACHMENT * sum(isinstance(b, dict) and b.get("type") != "text" for b in message.content)
+        tokens = known["tokens"] = tokens + estimate_text(text)
+    return tokens
+
+
+def fewest_tokens(messages: Iterable[BaseMessage]) -> int:
+    """A count that the messages reach under any tokenizer.
+
+    It leaves out what a server may drop or compress: tools, reasoning, attachments, punctuation and white space.
+    """
+    total = 0
+    for message in messages:
+        known = memo(message)
+        if "fewest" not in known:
+            text = str(message.text)
+            known["fewest"] = min(_PIECES.subn("", text)[1], len(text) // 5)
+        total += known["fewest"]
+    return total
+
+
+def truncate(text: str, max_tokens: int) -> str:
+    """The text, or as much of its start as fits together with a mark that says how much is missing."""
+    if estimate_text(text) <= max_tokens:
+        return text
+    mark = "\n[truncated: {} more characters]"
+    room = max_tokens - estimate_text(mark.format(len(text)))
+    low, high = 0, min(len(text), max(room, 0) * 16)
+    while high - low > 1 + low // 200:
+        middle = (low + high) // 2
+        low, high = (middle, high) if estimate_text(text[:middle]) <= room else (low, middle)
+    return text[:low] + mark.format(len(text) - low)

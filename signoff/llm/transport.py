@@ -1,0 +1,152 @@
+"""The thread on which every request runs.
+
+One event loop holds the process's connections. Sync callers and every other loop hand it their requests, so the
+wire is written once, no pool outlives its loop, and a reader that falls behind gets what piled up as one delta.
+"""
+
+import asyncio
+import contextlib
+import os
+import queue
+import ssl
+import threading
+import urllib.request
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import Context
+from functools import cache
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from signoff.llm.reply import AsyncPieces, Delta, Pieces, Reply
+from signoff.threads import spawn
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+Job = Callable[["ClientSession", Callable[[Delta], None]], Coroutine[Any, Any, Reply]]
+_Item = Delta | Reply | Exception
+
+
+class _Workers(ThreadPoolExecutor):
+    """For name look-ups: a stock executor refuses work once the main thread has ended."""
+
+    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return spawn(fn, *args, **kwargs)
+
+
+class _Line:
+    def __init__(self) -> None:
+        self.loop = asyncio.SelectorEventLoop() if os.name == "posix" else asyncio.new_event_loop()
+        self.loop.set_default_executor(_Workers())
+        self.session: ClientSession | None = None
+
+    def serve(self) -> None:
+        # This frame is never unwound, so neither the interpreter's exit nor a forked child's closes the connections.
+        with contextlib.suppress(ImportError):  # the first request reports it
+            import aiohttp  # noqa: F401  (here, where its file reads block no loop)
+        self.loop.run_forever()
+
+    def start(self, job: Job, put: Callable[[_Item], None]) -> Callable[[], object]:
+        """Run a job, and return what cancels it."""
+        tasks: list[asyncio.Task[None]] = []
+        # An empty context, or a pooled connection would keep its first caller's variables alive.
+        self.loop.call_soon_threadsafe(
+            lambda: tasks.append(self.loop.create_task(self._run(job, put))), context=Context()
+        )
+        return lambda: self.loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+
+    async def _run(self, job: Job, put: Callable[[_Item], None]) -> None:
+        try:
+            if self.session is None:
+                import aiohttp
+
+                self.session = aiohttp.ClientSession(
+                    connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=50),
+                    timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+                    cookie_jar=aiohttp.DummyCookieJar(),
+                )
+            put(await job(self.session, put))
+        except Exception as error:
+            put(error)
+
+
+_lines: dict[int, _Line] = {}
+
+
+def _line() -> _Line:
+    """This process's line. A forked child starts its own."""
+    line = _lines.get(os.getpid())
+    if line is None:
+        new = _Line()
+        line = _lines.setdefault(os.getpid(), new)
+        if line is new:
+            threading.Thread(target=line.serve, name="signoff-http", daemon=True).start()
+        else:
+            new.loop.close()
+    return line
+
+
+def follow(job: Job) -> Pieces:
+    """Run a job and yield what it sends, its reply last."""
+    inbox: queue.SimpleQueue[_Item] = queue.SimpleQueue()
+    cancel, last = _line().start(job, inbox.put), None
+    try:
+        while not isinstance(last, Reply):
+            *_, last = items = [inbox.get(), *(inbox.get() for _ in range(inbox.qsize()))]
+            yield from _joined(items)
+    finally:
+        if not isinstance(last, Reply):
+            cancel()
+
+
+async def afollow(job: Job) -> AsyncPieces:
+    """`follow` for an event loop."""
+    loop = asyncio.get_running_loop()
+    inbox: asyncio.Queue[_Item] = asyncio.Queue()
+
+    def put(item: _Item) -> None:
+        with contextlib.suppress(RuntimeError):  # the reader's loop has closed
+            loop.call_soon_threadsafe(inbox.put_nowait, item)
+
+    cancel, last = _line().start(job, put), None
+    try:
+        while not isinstance(last, Reply):
+            *_, last = items = [await inbox.get(), *(inbox.get_nowait() for _ in range(inbox.qsize()))]
+            for piece in _joined(items):
+                yield piece
+    finally:
+        if not isinstance(last, Reply):
+            cancel()
+
+
+def _joined(items: list[_Item]) -> Iterator[Delta | Reply]:
+    for kind, group in groupby((item for item in items if isinstance(item, Delta)), lambda delta: delta.kind):
+        yield Delta(kind, "".join(delta.text for delta in group))
+    if isinstance(items[-1], Exception):
+        raise items[-1]
+    if isinstance(items[-1], Reply):
+        yield items[-1]
+
+
+def route(url: str) -> dict[str, Any]:
+    """The proxy and the certificates for a URL, by the usual environment variables. It may read files."""
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    options: dict[str, Any] = {}
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if proxy and not urllib.request.proxy_bypass(parts.netloc):
+        options["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
+    if parts.scheme == "https":
+        options["ssl"] = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    return options
+
+
+@cache
+def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
+    import certifi
+
+    context = ssl.create_default_context(cafile=file or None, capath=folder or None)
+    if not (file or folder):
+        context.load_verify_locations(certifi.where())  # python.org's macOS builds come with no roots
+    return context
