@@ -65,6 +65,10 @@ class DatabaseOpenError(AgentPipelineError):
     """The path or URL does not lead to a database that this version can use."""
 
 
+class DatabaseBusyError(AgentPipelineError):
+    """The write lock cannot be had: the caller holds it already, or someone else has kept it far too long."""
+
+
 class OutcomeUnknownError(AgentPipelineError):
     """Raised by an external tool that cannot tell whether its effect happened, so that a person is asked."""
 
@@ -82,3 +86,7 @@ class ApprovalClosedError(AgentPipelineError):
             approval_id=approval.id,
         )
         self.approval = approval
+
+
+class StaleApprovalError(AgentPipelineError):
+    """The approval was edited after the person who is deciding saw it."""

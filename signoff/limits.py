@@ -1,8 +1,26 @@
 """The sizes past which input is refused. docs/limits.md says what happens at each."""
 
+from signoff.errors import InvalidInputError, LimitExceededError
+
 MAX_MESSAGE_CHARS = 4_000_000
 MAX_ARGUMENT_CHARS = 4_000_000
 MAX_RESULT_CHARS = 16_000_000
 MAX_NESTING = 64
 MAX_ID_CHARS = 256
 MAX_PAGE = 1_000
+MAX_QUERY_CHARS = 1_000
+
+
+def check_id(what: str, value: object) -> str:
+    """Return a name that can be stored and looked up as it is."""
+    if not isinstance(value, str) or not value.strip() or not value.replace("\u3000", " ").isprintable():
+        raise InvalidInputError(f"`{what}` must be printable text that is not empty, not {value!r:.80}.")
+    if len(value) > MAX_ID_CHARS:
+        raise LimitExceededError(f"`{what}` has {len(value):,} characters, and the limit is {MAX_ID_CHARS}.")
+    return value
+
+
+def check_page(limit: object) -> int:
+    if type(limit) is not int or not 0 < limit < 2**31:
+        raise InvalidInputError(f"`limit` must be a whole number from 1 up, not {limit!r}.")
+    return limit

@@ -1,17 +1,21 @@
 """The one implementation under every manager's named methods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from sqlalchemy import Connection, Engine
+import sqlalchemy as sa
 
 from signoff.errors import InvalidInputError, NotFoundError
+from signoff.persistence import search
 from signoff.persistence.ambient import ambient_database, current_tool_session, session_for
 from signoff.persistence.columns import Row
 from signoff.persistence.database import Database, Location, resolve_location
-from signoff.persistence.managers.store import Store, Values, store_of
+from signoff.persistence.managers.bulk import Bulk, Counts
+from signoff.persistence.managers.pages import PAGE_SIZE, Page, check_limit, numeric_position, page_of
+from signoff.persistence.managers.shape import Values, shape_of
+from signoff.persistence.managers.store import Store
 
 R = TypeVar("R", bound=Row)
 
@@ -24,7 +28,8 @@ class Manager(Generic[R]):
     def __init__(self, database_path: Location = None) -> None:
         self._named = database_path is not None
         self._location = resolve_location(database_path)
-        self._store: Store = store_of(self.model)
+        self._shape = shape_of(self.model)
+        self._table = self._shape.table
         if self._named:
             ambient_database(self._location)  # a bad path fails here, not at some later call
 
@@ -40,74 +45,120 @@ class Manager(Generic[R]):
         return database.path or database.location
 
     @property
-    def engine(self) -> Engine:
+    def engine(self) -> sa.Engine:
         return self.database.engine
 
+    def page(self, *, limit: int = PAGE_SIZE, after: str | int | None = None, **equal: object) -> Page[R]:
+        """Rows in key order, narrowed to those whose columns have the given values."""
+        check_limit(limit)
+        key = self._table.c[self._shape.key]
+        query = self._where(equal).order_by(key).limit(limit + 1)
+        if after is not None:
+            query = query.where(key > (numeric_position(after) if isinstance(key.type, sa.Integer) else after))
+        return page_of([(getattr(row, key.name), row) for row in self._select(query)], limit)
+
+    def count(self, **equal: object) -> int:
+        """How many rows have the given values."""
+        with self._open() as store:
+            return store.connection.execute(
+                sa.select(sa.func.count()).select_from(self._where(equal).subquery())
+            ).scalar_one()
+
+    def bulk_upsert(self, rows: Iterable[R | Mapping[str, Any]]) -> Counts:
+        """Upsert every row or none. A dict changes only the fields that it holds, and an unused key is inserted."""
+        with self._open(write=True) as store:
+            bulk = Bulk(store)
+            for number, row in enumerate(rows, 1):
+                try:
+                    bulk.upsert(row)
+                except InvalidInputError as error:
+                    raise InvalidInputError(f"Row {number}: {error}", hint="Nothing was written.") from None
+        return bulk.counts
+
     @contextmanager
-    def _connect(self, *, write: bool = False) -> Iterator[Connection]:
+    def _open(self, *, write: bool = False) -> Iterator[Store]:
         with session_for(self.database, write=write) as session:
-            yield session.connection()
+            yield Store(self._shape, session.connection())
 
     def _add(self, row: R) -> R:
         values = self._values(row)
-        with self._connect(write=True) as connection:
-            stored = self._store.insert(connection, values)
+        with self._open(write=True) as store:
+            stored = store.insert(values)
         return self._fill(row, stored)
 
     def _upsert(self, row: R) -> R:
-        store, values = self._store, self._values(row)
-        key = values[store.key]
-        with self._connect(write=True) as connection:
-            old = store.find_twin(connection, values) if key is None else store.get(connection, key)
-            if old is not None:
-                stored = store.update(connection, old, values)
-            elif key is not None and store.generates_keys:
-                raise self._missing(key, hint=f"Leave {store.key} unset to add a new row.")
+        shape, values = self._shape, self._values(row)
+        with self._open(write=True) as store:
+            if (old := store.find(values)) is not None:
+                stored = store.update(old, values)
+            elif shape.generates_keys and values[shape.key] is not None:
+                raise self._missing(values[shape.key], hint=f"Leave {shape.key} unset to add a new row.")
             else:
-                stored = store.insert(connection, values)
+                stored = store.insert(values)
         return self._fill(row, stored)
 
     def _edit(self, key: object, row: R) -> R:
         values = self._values(row)
-        with self._connect(write=True) as connection:
-            return self._row(self._store.update(connection, self._require(connection, key), values))
+        with self._open(write=True) as store:
+            return self._row(store.update(self._require(store, key), values))
 
     def _delete(self, key: object) -> None:
-        with self._connect(write=True) as connection:
-            self._store.delete(connection, key)
+        with self._open(write=True) as store:
+            if (old := store.get(key)) is not None:
+                store.delete(old)
 
     def _get(self, key: object) -> R | None:
-        with self._connect() as connection:
-            values = self._store.get(connection, key)
+        with self._open() as store:
+            values = store.get(key)
         return None if values is None else self._row(values)
 
     def _list(self) -> list[R]:
-        return self._select(self._store.in_key_order)
+        return self._select(self._table.select().order_by(self._table.c[self._shape.key]))
 
-    def _select(self, query: Any) -> list[R]:
-        with self._connect() as connection:
-            return [self._row(values) for values in self._store.fetch(connection, query)]
+    def _select(self, query: sa.Executable, parameters: Values | None = None) -> list[R]:
+        with self._open() as store:
+            rows = store.connection.execute(query, parameters).all()
+        return [self._shape.instance(zip(self._shape.names, row, strict=True)) for row in rows]
 
-    def _require(self, connection: Connection, key: object) -> Values:
-        values = self._store.get(connection, key)
+    def _search(self, kind: search.Kind, query: search.Query, limit: int, after: str | None) -> Page[R]:
+        check_limit(limit)
+        start = None if after is None else numeric_position(after)
+        database = self.database
+        search.catch_up(database, kind, leave=search.SMALL_BACKLOG)
+        with self._open() as store:
+            hits = search.find(database, store.connection, kind, query, after=start, limit=limit + 1)
+            keys = page_of(hits, limit)
+            rows = [store.get(key) for key in keys]
+        return Page([self._row(values) for values in rows if values], keys.next)
+
+    def _where(self, equal: Mapping[str, object]) -> sa.Select[Any]:
+        known = [name for name in self._shape.names if name not in self._shape.json]
+        if unknown := equal.keys() - known:
+            raise InvalidInputError(
+                f"Cannot filter {self._table.name} by {', '.join(sorted(unknown))}.", hint=f"Use {', '.join(known)}."
+            )
+        return sa.select(self._table).where(*(self._table.c[name] == value for name, value in equal.items()))
+
+    def _require(self, store: Store, key: object) -> Values:
+        values = store.get(key)
         if values is None:
             raise self._missing(key, hint="Check the key, or add the row first.")
         return values
 
     def _missing(self, key: object, *, hint: str) -> NotFoundError:
-        return NotFoundError(f"{self.model.__name__} with {self._store.key}={key!r} not found.", hint=hint)
+        return NotFoundError(f"{self.model.__name__} with {self._shape.key}={key!r} not found.", hint=hint)
 
     def _values(self, row: R) -> Values:
         if not isinstance(row, self.model):
             raise InvalidInputError(f"{type(self).__name__} takes a {self.model.__name__}, not a {type(row).__name__}.")
-        return self._store.validate(row)
+        return self._shape.validate(row)
 
     def _row(self, values: Values) -> R:
-        row: R = self._store.instance(values)
+        row: R = self._shape.instance(values.items())
         return row
 
     def _fill(self, row: R, stored: Values) -> R:
-        for name in self._store.generated:
+        for name in (self._shape.key, *self._shape.times):
             if getattr(row, name) != stored[name]:
                 setattr(row, name, stored[name])
         return row

@@ -65,10 +65,10 @@ class LLMApiConfigManager(Manager[LLMApiConfig]):
     def replace_configs(self, configs: Iterable[LLMApiConfig]) -> None:
         """Make these the only levels, or change nothing."""
         rows = [self._values(config) for config in configs]
-        with self._connect(write=True) as connection:
-            connection.execute(self._store.table.delete())
+        with self._open(write=True) as store:
+            store.connection.execute(self._table.delete())
             for values in rows:
-                self._store.insert(connection, values)
+                store.insert(values)
 
     def to_payload(self) -> dict[str, Any] | None:
         """Every level's settings, keys included, as `{"levels": {level: {...}}}`. `None` if there are no levels."""

@@ -1,107 +1,95 @@
-"""The statements for one table, over rows as plain dicts."""
+"""The rules for writing one row, the same for one call and for a million rows.
 
-import functools
-from collections.abc import Mapping
+They run on the driver's cursor, because SQLAlchemy's work for each statement is ten times the database's.
+"""
+
+import json
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import create_model
-from sqlalchemy.orm import class_mapper, make_transient_to_detached
 
-from signoff.persistence.columns import Row, SettingsJSON, plain, utc_now
-from signoff.persistence.managers.violations import explained
-
-Values = dict[str, Any]
+from signoff.errors import InvalidInputError
+from signoff.persistence.columns import utc_now
+from signoff.persistence.managers.shape import Shape, Values, same_json
+from signoff.persistence.managers.statements import statements_for
+from signoff.persistence.managers.violations import explain
 
 _NAMESAKES = 50
 
 
 class Store:
-    def __init__(self, model: type[Row]) -> None:
-        self.model = model
-        self.table: sa.Table = model.metadata.tables[str(model.__tablename__)]
-        self.names = self.table.columns.keys()
-        [self.key_column] = self.table.primary_key
-        self.key = self.key_column.name
-        self.generates_keys = not model.model_fields[self.key].is_required()
-        self.times = [name for name in ("created_time", "updated_time") if name in self.names]
-        self.generated = [self.key, *self.times]
-        self.content = [name for name in self.names if name not in self.generated]
-        """The columns that say whether two rows are equal."""
-        self.settings = [column.name for column in self.table.columns if isinstance(column.type, SettingsJSON)]
-        self.json = [column.name for column in self.table.columns if isinstance(column.type, sa.JSON)] + self.settings
-        self.natural_key = next((column.name for column in self.table.columns if column.unique), None)
-        self.in_key_order = self.table.select().order_by(self.key_column)
-        by_key = self.key_column == sa.bindparam("_key")
-        self._get = self.table.select().where(by_key)
-        self._update = self.table.update().where(by_key)
-        self._delete = self.table.delete().where(by_key)
-        self._insert = self.table.insert()
+    """One table, on one connection."""
 
-    @functools.cached_property
-    def _validator(self) -> Any:
-        """The model's rules without SQLAlchemy's bookkeeping, which costs more than they do."""
-        fields: dict[str, Any] = {name: (field.annotation, field) for name, field in self.model.model_fields.items()}
-        return create_model(self.model.__name__, __config__=self.model.model_config, **fields).__pydantic_validator__
+    def __init__(self, shape: Shape, connection: sa.Connection) -> None:
+        self.shape = shape
+        self.connection = connection
+        self._sql = statements_for(shape, connection.dialect)
+        self._cursor = connection.connection.cursor()
+        self._scalars = [name for name in shape.content if name not in shape.json]
 
-    def validate(self, row: Row | Mapping[str, Any]) -> Values:
-        """A row's values, checked again: a dict or list in it may have been changed in place."""
-        given = {name: getattr(row, name) for name in self.names} if isinstance(row, Row) else row
-        values: Values = self._validator.validate_python(given).__dict__
-        for name in self.settings:
-            values[name] = plain(values[name])
+    def get(self, key: object) -> Values | None:
+        if key is None or (isinstance(key, int) and not -(2**63) <= key < 2**63):
+            return None
+        if not isinstance(key, int | str):
+            raise InvalidInputError(f"Expected a value of {self.shape.key}, not a {type(key).__name__}.")
+        rows = self._fetch(self._sql.get, (key,))
+        return self._sql.read(rows[0], self._cursor, self.connection.dialect) if rows else None
+
+    def find(self, values: Values) -> Values | None:
+        """The stored row that `values` stands for: the one with its key, or with no key an equal one."""
+        key = values[self.shape.key]
+        return self.get(self._twin(values) if key is None else key)
+
+    def insert(self, values: Values) -> Values:
+        bound, key = self._sql.bound(values), self.shape.key
+        if values[key] is None:
+            self._write(self._sql.insert_unkeyed, [bound[name] for name in self._sql.unkeyed], values)
+            values[key] = self._cursor.fetchall()[0][0]
+        else:
+            self._write(self._sql.insert, [bound[name] for name in self.shape.names], values)
         return values
 
-    def instance(self, values: Values) -> Any:
-        """A stored row as a model, unchecked, so that one which another program wrote can be read and put right."""
-        row = class_mapper(self.model).class_manager.new_instance()
-        row.__dict__.update(values)
-        row.__pydantic_fields_set__.update(values)
-        make_transient_to_detached(row)
-        return row
-
-    def fetch(self, connection: sa.Connection, query: Any, parameters: Values | None = None) -> list[Values]:
-        return [dict(zip(self.names, row, strict=False)) for row in connection.execute(query, parameters).all()]
-
-    def get(self, connection: sa.Connection, key: object) -> Values | None:
-        if isinstance(key, int) and not -(2**63) <= key < 2**63:
-            return None
-        return next(iter(self.fetch(connection, self._get, {"_key": key})), None)
-
-    def find_twin(self, connection: sa.Connection, values: Values) -> Values | None:
-        """The row that one with no key stands for."""
-        columns = self.table.columns
-        if self.natural_key and values[self.natural_key] is not None:
-            query = self.table.select().where(columns[self.natural_key] == values[self.natural_key])
-            return next(iter(self.fetch(connection, query)), None)
-        query = self.table.select().where(*(columns[n] == values[n] for n in self.content if n not in self.json))
-        found = self.fetch(connection, query.limit(_NAMESAKES))
-        return next((old for old in found if not self.changes(old, values)), None)
-
-    def changes(self, old: Values, new: Values) -> Values:
-        return {name: new[name] for name in self.content if old[name] != new[name]}
-
-    def insert(self, connection: sa.Connection, values: Values) -> Values:
-        given = {name: value for name, value in values.items() if name != self.key or value is not None}
-        with explained(connection, self.table, values):
-            key = connection.execute(self._insert, given).inserted_primary_key
-        assert key is not None
-        return {**values, self.key: key[0]}
-
-    def update(self, connection: sa.Connection, old: Values, new: Values) -> Values:
-        """Write what differs, if anything does."""
-        changes = self.changes(old, new)
-        if changes and self.times:
+    def update(self, old: Values, new: Values, names: Collection[str] | None = None) -> Values:
+        """Write what differs, among `names` if given. If nothing does, `old` itself comes back."""
+        changes = self.shape.changes(old, new, self.shape.content if names is None else names)
+        if not changes:
+            return old
+        if self.shape.times:
             changes["updated_time"] = utc_now()
-        if changes:
-            with explained(connection, self.table, changes):
-                connection.execute(self._update, {**changes, "_key": old[self.key]})
-        return {**old, **changes}
+        stored = {**old, **changes}
+        bound = self._sql.bound(stored)
+        self._write(self._sql.update(tuple(changes)), [*(bound[n] for n in changes), old[self.shape.key]], stored)
+        return stored
 
-    def delete(self, connection: sa.Connection, key: object) -> None:
-        if self.get(connection, key) is not None:
-            with explained(connection, self.table, {self.key: key}, deleting=True):
-                connection.execute(self._delete, {"_key": key})
+    def delete(self, old: Values) -> None:
+        self._write(self._sql.delete, [old[self.shape.key]], old, deleting=True)
 
+    def _twin(self, values: Values) -> object:
+        shape = self.shape
+        if shape.natural_key and values[shape.natural_key] is not None:
+            rows = self._fetch(self._sql.matching((shape.natural_key,), (), 1), [values[shape.natural_key]])
+            return rows[0][0] if rows else None
+        equal = tuple([name for name in self._scalars if values[name] is not None])
+        null = tuple([name for name in self._scalars if values[name] is None])
+        wanted = [self._sql.bind(name, values[name]) for name in equal]
+        namesakes = self._fetch(self._sql.matching(equal, null, _NAMESAKES), wanted)
+        for key, *texts in namesakes:
+            if all(same_json(json.loads(t or "null"), values[n]) for n, t in zip(shape.json, texts, strict=True)):
+                return key
+        if len(namesakes) < _NAMESAKES:
+            return None
+        # Too many rows differ only in their JSON to decode them all, so the index compares it as text.
+        wanted += [json.dumps(values[name]) for name in shape.json]
+        rows = self._fetch(self._sql.matching((*equal, *shape.json), null, 1), wanted)
+        return rows[0][0] if rows else None
 
-store_of = functools.cache(Store)
+    def _fetch(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
+        self._cursor.execute(statement, parameters)
+        return self._cursor.fetchall()
+
+    def _write(self, statement: str, parameters: Sequence[Any], values: Values, *, deleting: bool = False) -> None:
+        try:
+            self._cursor.execute(statement, parameters)
+        except self.connection.dialect.loaded_dbapi.IntegrityError as error:
+            raise explain(error, self.connection, self.shape, values, deleting=deleting) from None

@@ -1,20 +1,72 @@
 """Turning a broken constraint into an error that names the row and the fix."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import DBAPIError
 
 from signoff.errors import InvalidInputError
+from signoff.persistence.managers.shape import Shape, Values
 
 
-@contextmanager
-def explained(
-    connection: sa.Connection, table: sa.Table, values: Mapping[str, Any], *, deleting: bool = False
-) -> Iterator[None]:
-    try:
-        yield
-    except IntegrityError as error:
-        raise InvalidInputError(f"Cannot write to {table.name}: {error.orig}.") from None
+def referrers(connection: sa.Connection, table: str) -> list[sa.ColumnClause[Any]]:
+    """Every column in the database, users' own included, with a foreign key to `table`'s key."""
+    inspector = sa.inspect(connection)
+    primary = inspector.get_pk_constraint(table)["constrained_columns"]
+    return [
+        sa.table(name, sa.column(key["constrained_columns"][0])).c[0]
+        for name in inspector.get_table_names()
+        if not name.startswith("signoff_")
+        for key in inspector.get_foreign_keys(name)
+        if key["referred_table"].lower() == table and [c.lower() for c in key["referred_columns"]] in ([], primary)
+    ]
+
+
+def explain(
+    error: Exception, connection: sa.Connection, shape: Shape, values: Values, *, deleting: bool
+) -> InvalidInputError:
+    """SQLite does not say which foreign key failed, so look for it."""
+    cause = None
+    with suppress(DBAPIError):  # PostgreSQL answers nothing more in a failed transaction, but its own words do say
+        if "foreign key" in str(error).lower():
+            cause = (_still_needed if deleting else _missing_parent)(connection, shape, values)
+        elif "unique" in str(error).lower():
+            cause = _taken(str(error), shape, values)
+    return cause or InvalidInputError(f"The table {shape.table.name} refused the row: {error}.")
+
+
+def _exists(connection: sa.Connection, column: sa.ColumnClause[Any], value: object) -> bool:
+    return connection.execute(sa.select(column).where(column == value).limit(1)).first() is not None
+
+
+def _still_needed(connection: sa.Connection, shape: Shape, values: Values) -> InvalidInputError | None:
+    key = values[shape.key]
+    users = [str(column) for column in referrers(connection, shape.table.name) if _exists(connection, column, key)]
+    if not users:
+        return None
+    return InvalidInputError(
+        f"Cannot delete {shape.model.__name__} {key!r}: the foreign key {', '.join(users)} still refers to it.",
+        hint="Delete or move those rows first.",
+    )
+
+
+def _missing_parent(connection: sa.Connection, shape: Shape, values: Values) -> InvalidInputError | None:
+    for key in shape.table.foreign_keys:
+        value, parent = values[key.parent.name], key.column.table.name
+        if value is not None and not _exists(connection, key.column, value):
+            return InvalidInputError(
+                f"The foreign key {key.parent} is {value!r}, and there is no {parent} with that {key.column.name}.",
+                hint=f"Add the {parent} first, or correct {key.parent.name}.",
+            )
+    return None
+
+
+def _taken(message: str, shape: Shape, values: Values) -> InvalidInputError | None:
+    for name in (shape.key, shape.natural_key):
+        if name and (message.endswith(f"{shape.table.name}.{name}") or f"({name})=" in message):
+            return InvalidInputError(
+                f"{shape.model.__name__} with {name}={values[name]!r} already exists.",
+                hint=f"Upsert or edit that row, or use another {name}.",
+            )
+    return None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from signoff.persistence.sqlite.connection import C, Connection, Pool, Reading, Writing
 from signoff.persistence.sqlite.locks import Owners
 from signoff.persistence.sqlite.opening import prepare
+from signoff.persistence.sqlite.text_index import Fts5Index
 from signoff.persistence.sqlite.turn import Turn
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class SqliteDatabase:
         self.location = str(path)
         self.lock_folder = Path(f"{path}-locks")
         self.turn = Turn(path, self.lock_folder)
+        self.text_index = Fts5Index()
         self._owners = Owners(self.lock_folder)
         self._pools: list[Pool[Any]] = []
         self._pool = self.pool(self.connect)

@@ -7,17 +7,13 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from signoff.errors import AgentPipelineError
+from signoff.errors import DatabaseBusyError
 from signoff.persistence.sqlite.locks import LockFile
 
 WAIT_SECONDS = 600.0
 """How long a writer waits. Well past a tool's timeout, since a database tool holds the write lock while it runs."""
 
 _POLL_SECONDS = 0.001
-
-
-class DatabaseBusyError(AgentPipelineError):
-    """The write lock cannot be had: the caller holds it already, or someone else has kept it far too long."""
 
 
 class Turn:

@@ -90,10 +90,21 @@ _INDEXES = {
     "idx_account_mapping_type_key": 'accountmapping (type, "key")',
     "ix_message_sender": "message (sender)",
     "ix_message_sid": "message (sid)",
-    "signoff_account_by_handle": "account (pid, account)",
+    "signoff_account_by_handle": "account (account, pid)",
     "signoff_mapping_by_account": 'accountmapping (aid, type, "key")',
+    "signoff_session_by_name": 'session_meta (name, "key")',
     "signoff_chat_history_by_name": "chat_history (name)",
+    "signoff_message_unread_first": (
+        "message (sid, COALESCE(read, false), COALESCE(created_at, '0001-01-01 00:00:00+00'), external_mid)"
+    ),
 }
+
+_SEARCHED = {
+    "customer": ("customer", "cid", "name, region, extra, image"),
+    "account": ("customer", "cid", "account, nickname"),
+    "message": ("message", "external_mid", "content, sid, sender"),
+}
+"""For each table: what a change to it makes stale, the column that says which one, and the columns that matter."""
 
 
 def upgrade() -> None:
@@ -106,9 +117,39 @@ def upgrade() -> None:
     op.execute('CREATE UNIQUE INDEX IF NOT EXISTS ix_session_meta_key ON session_meta ("key")')
     for name, target in _INDEXES.items():
         op.execute(f"CREATE INDEX IF NOT EXISTS {name} ON {target}")
-    # An upsert with no key looks for an equal row. PostgreSQL cannot index JSON.
-    extra = ", extra" if op.get_bind().dialect.name == "sqlite" else ""
+    sqlite = op.get_bind().dialect.name == "sqlite"
+    # An upsert with no key looks for an equal row. PostgreSQL's index entries are too small for JSON.
+    extra = ", CAST(extra AS TEXT)" if sqlite else ""
     op.execute(f"CREATE INDEX signoff_customer_by_fields ON customer (name, region, birthdate, sex{extra})")
+    if sqlite:
+        _add_sqlite_search()
+
+
+def _add_sqlite_search() -> None:
+    for kind, key_type in (("customer", "INTEGER"), ("message", "TEXT")):
+        name, key = f"signoff_search_{kind}", f"row_key {key_type} NOT NULL"
+        op.execute(f"CREATE VIRTUAL TABLE {name} USING fts5(terms, tokenize=ascii, columnsize=0)")
+        op.execute(f"CREATE TABLE {name}_keys (position INTEGER PRIMARY KEY, {key} UNIQUE)")
+        # A message's place in the results is its number in the queue, so those numbers are never used twice.
+        counting = " AUTOINCREMENT" if kind == "message" else ""
+        op.execute(f"CREATE TABLE {name}_queue (id INTEGER PRIMARY KEY{counting}, {key})")
+    for table, (kind, key, columns) in _SEARCHED.items():
+        note = f"INSERT INTO signoff_search_{kind}_queue (row_key)"
+        if table == kind:
+            op.execute(f"{note} SELECT {key} FROM {table} ORDER BY rowid")
+        for name, event, keys in (
+            ("insert", "INSERT", f"VALUES (new.{key})"),
+            ("delete", "DELETE", f"VALUES (old.{key})"),
+            ("update", f"UPDATE OF {key}, {columns}", f"SELECT old.{key} UNION SELECT new.{key}"),
+        ):
+            op.execute(
+                f"CREATE TRIGGER signoff_search_{table}_{name} AFTER {event} ON {table} BEGIN {note} {keys}; END"
+            )
+    # REPLACE deletes the old row without firing a trigger, and that row may have been another customer's.
+    op.execute(
+        "CREATE TRIGGER signoff_search_account_replace BEFORE INSERT ON account BEGIN"
+        " INSERT INTO signoff_search_customer_queue (row_key) SELECT cid FROM account WHERE aid = new.aid; END"
+    )
 
 
 def _adopt(inspector: sa.Inspector, name: str, columns: list[sa.Column[Any]]) -> None:

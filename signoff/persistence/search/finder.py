@@ -1,0 +1,83 @@
+"""Working off the queue of changed rows, and answering from the index and the queue together."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+from signoff.errors import DatabaseBusyError
+from signoff.persistence.ambient import current_tool_session
+from signoff.persistence.database import Database
+from signoff.persistence.search.documents import Kind
+from signoff.persistence.search.words import Query
+
+SMALL_BACKLOG = 16
+"""So few changes are checked directly, which spares a search the wait for the write lock."""
+
+_BATCH = 5_000
+_QUEUES = {
+    name: sa.table(f"signoff_search_{name}_queue", sa.column("id", sa.Integer), sa.column("row_key"))
+    for name in ("customer", "message")
+}
+_OLDEST = {name: sa.select(queue).order_by(queue.c.id).limit(sa.bindparam("count")) for name, queue in _QUEUES.items()}
+_ALL = {name: sa.select(queue).order_by(queue.c.id) for name, queue in _QUEUES.items()}
+
+
+def catch_up(
+    database: Database, kind: Kind, *, leave: int = 0, progress: Callable[[int, int], None] | None = None
+) -> None:
+    """Index the queued rows if there are more than `leave`, in short transactions that let other writers in."""
+    tool = current_tool_session.get()
+    if tool is not None and tool.writable:
+        return
+    queue = _QUEUES[kind.name]
+    with database.read() as sql:
+        [(first, last)] = sql.execute(f"SELECT (SELECT min(id) FROM {queue}), (SELECT max(id) FROM {queue})")
+    if first is None or last - first < leave:
+        return
+    done = first - 1
+    with suppress(DatabaseBusyError):  # the caller's own session is writing, and the queue still answers
+        while done < last:
+            done = _index_batch(database, kind) or last
+            if progress:
+                progress(min(done, last) - first + 1, last - first + 1)
+
+
+def _index_batch(database: Database, kind: Kind) -> int | None:
+    """Returns the last queue entry that it dealt with."""
+    with database.engine.begin() as connection:
+        database.lock_for_writing(connection)
+        entries = connection.execute(_OLDEST[kind.name], {"count": _BATCH}).all()
+        if not entries:
+            return None
+        positions = _positions(kind, entries)
+        documents = kind.documents(connection, list(positions))
+        database.text_index.remove(connection, kind.name, list(positions))
+        database.text_index.add(connection, kind.name, sorted((positions[k], k, text) for k, text in documents.items()))
+        queue, last = _QUEUES[kind.name], int(entries[-1][0])
+        connection.execute(queue.delete().where(queue.c.id <= last))
+    return last
+
+
+def find(
+    database: Database, connection: sa.Connection, kind: Kind, query: Query, *, after: int | None, limit: int
+) -> list[tuple[int, Any]]:
+    """The positions and keys of the first `limit` matches that come after the position `after`."""
+    if not query:
+        return []
+    # The queue is read first: a row that someone indexes in between is then seen twice, rather than not at all.
+    queued = _positions(kind, connection.execute(_ALL[kind.name]).all())
+    indexed = database.text_index.match(
+        connection, kind.name, query, after=after, limit=limit + len(queued), descending=kind.newest_first
+    )
+    hits = [(position, key) for position, key in indexed if key not in queued]
+    keys = [k for k, at in queued.items() if after is None or (at < after if kind.newest_first else at > after)]
+    for start in range(0, len(keys), _BATCH):
+        documents = kind.documents(connection, keys[start : start + _BATCH])
+        hits += [(queued[key], key) for key, document in documents.items() if query.matches(document)]
+    return sorted(hits, reverse=kind.newest_first)[:limit]
+
+
+def _positions(kind: Kind, entries: Any) -> dict[Any, int]:
+    return {key: entry if kind.newest_first else key for entry, key in entries}
