@@ -1,1 +1,8 @@
-"""Agents that change real business data and ask first."""
+"""Agents that change real business data and ask first.
+
+Each name is imported when it is first used. `__init__.pyi` lists them.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -20,7 +20,7 @@ class BaseEvent(BaseModel):
     run_id: str
     at: datetime
     seq: int | None = None
-    """The journal entry that this event closes. It grows within a thread, and is `None` on events that lead up to one."""
+    """The journal entry of this event, which grows within a thread. `None` on events that lead up to one."""
 
 
 class RunStart(BaseEvent):

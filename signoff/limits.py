@@ -1,5 +1,6 @@
 """The sizes past which input is refused. docs/limits.md says what happens at each."""
 
+from signoff.encoding import clean
 from signoff.errors import InvalidInputError, LimitExceededError
 
 MAX_MESSAGE_CHARS = 4_000_000
@@ -24,3 +25,12 @@ def check_page(limit: object) -> int:
     if type(limit) is not int or not 0 < limit < 2**31:
         raise InvalidInputError(f"`limit` must be a whole number from 1 up, not {limit!r}.")
     return limit
+
+
+def check_message(text: object) -> str:
+    """Return a user's message as it can be stored."""
+    if not isinstance(text, str):
+        raise InvalidInputError(f"A message must be a string, not {type(text).__name__}.")
+    if len(text) > MAX_MESSAGE_CHARS:
+        raise LimitExceededError(f"The message has {len(text):,} characters, and the limit is {MAX_MESSAGE_CHARS:,}.")
+    return clean(text)

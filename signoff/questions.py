@@ -25,7 +25,7 @@ class ApprovalPolicy:
     """`auto` asks nobody, `batch` may be approved together with others, `single` only by itself."""
     _: KW_ONLY
     role: str | None = None
-    """A role that everyone who decides must hold."""
+    """A role that everyone who decides must hold. Several, separated by commas, are all needed."""
     quorum: int = 1
     """How many different people must approve. One rejection is enough."""
     expires_in: float | timedelta | None = None
@@ -35,13 +35,17 @@ class ApprovalPolicy:
         if self.tier not in TIERS:
             raise InvalidInputError(f"Unknown approval tier {self.tier!r}.", hint=f"Use one of {', '.join(TIERS)}.")
         if self.role is not None and not (isinstance(self.role, str) and self.role.strip()):
-            raise InvalidInputError(f"role must be the name of one role, not {self.role!r}.")
+            raise InvalidInputError(f"role must be the name of a role, not {self.role!r}.")
         if type(self.quorum) is not int or self.quorum < 1:
             raise InvalidInputError(f"quorum must be a whole number from 1 up, not {self.quorum!r}.")
         if self.lifetime is not None and not (isinstance(self.lifetime, int | float) and 0 < self.lifetime < 1e10):
             raise InvalidInputError(f"expires_in must be a positive number of seconds, not {self.expires_in!r}.")
         if self.tier == "auto" and (self.role or self.quorum > 1):
             raise InvalidInputError("The tier 'auto' asks nobody, so it takes no role or quorum.", hint="Use 'single'.")
+
+    @property
+    def roles(self) -> set[str]:
+        return {role.strip() for role in (self.role or "").split(",")} - {""}
 
     @property
     def lifetime(self) -> float | None:
@@ -115,13 +119,20 @@ class Approval(BaseModel):
     closed_at: datetime | None
 
     @property
+    def policy(self) -> ApprovalPolicy:
+        """The policy that it was asked under."""
+        lifetime = self.expires_at and self.expires_at - self.requested_at
+        return ApprovalPolicy(self.tier, role=self.role, quorum=self.quorum, expires_in=lifetime)
+
+    @property
     def votes(self) -> list[Decision]:
-        """The approvals that count towards the quorum: one a person, given since the last edit."""
+        """The approvals that count towards the quorum: one a person, from the last edit on."""
+        needed = self.policy.roles
         votes: dict[str, Decision] = {}
         for decision in self.decisions:
             if decision.verdict == "edit":
                 votes.clear()
-            elif decision.verdict == "approve":
+            if decision.verdict != "reject" and needed.issubset(decision.roles):
                 votes[decision.by.casefold()] = decision
         return list(votes.values())
 

@@ -5,8 +5,9 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, computed_field, field_serializer
 
+from signoff.encoding import dumps, loads
 from signoff.questions import Approval
 
 
@@ -73,6 +74,10 @@ class ToolResult(BaseModel):
     error: str | None = None
     error_type: str | None = None
     """Such as `invalid_arguments`, `tool_error`, `timeout`, `rejected` or `not_run`."""
+
+    @field_serializer("content", when_used="json")
+    def _as_the_model_saw_it(self, content: Any) -> Any:
+        return loads(dumps(content))
 
 
 class AgentPipelineResult(BaseModel):

@@ -1,0 +1,1 @@
+"""Policies, questions, decisions and edits."""

@@ -1,0 +1,1 @@
+"""A preset becomes a LangGraph graph: resolution, state and wiring."""

@@ -1,0 +1,1 @@
+"""The front door: the pipeline, its agents and their memory."""

@@ -1,0 +1,73 @@
+from .errors import (
+    AgentPipelineError as AgentPipelineError,
+    AgentPresetResolutionError as AgentPresetResolutionError,
+    ApprovalClosedError as ApprovalClosedError,
+    DatabaseOpenError as DatabaseOpenError,
+    InvalidInputError as InvalidInputError,
+    LimitExceededError as LimitExceededError,
+    LLMInvocationError as LLMInvocationError,
+    NotAllowedError as NotAllowedError,
+    NotFoundError as NotFoundError,
+    OutcomeUnknownError as OutcomeUnknownError,
+    StaleApprovalError as StaleApprovalError,
+    ThreadBusyError as ThreadBusyError,
+)
+from .events import Event as Event
+from .graphs.graph import compile_preset as compile_preset
+from .graphs.normalizers import (
+    output_normalizer_registry as output_normalizer_registry,
+    register_output_normalizer as register_output_normalizer,
+)
+from .graphs.resolution import resolve_agent_preset as resolve_agent_preset
+from .llm.client import OpenAICompatibleLLMClient as OpenAICompatibleLLMClient
+from .llm.levels import (
+    LLMConfig as LLMConfig,
+    llm_registry as llm_registry,
+    register_default_llms as register_default_llms,
+    register_llm as register_llm,
+)
+from .persistence import (
+    Account as Account,
+    AccountManager as AccountManager,
+    AccountMapping as AccountMapping,
+    AccountMappingManager as AccountMappingManager,
+    AgentPreset as AgentPreset,
+    AgentPresetManager as AgentPresetManager,
+    ChatHistory as ChatHistory,
+    ChatHistoryManager as ChatHistoryManager,
+    Customer as Customer,
+    CustomerManager as CustomerManager,
+    LLMApiConfig as LLMApiConfig,
+    LLMApiConfigManager as LLMApiConfigManager,
+    Message as Message,
+    MessageManager as MessageManager,
+    Meta as Meta,
+    MetaManager as MetaManager,
+    Platform as Platform,
+    PlatformManager as PlatformManager,
+    SessionMeta as SessionMeta,
+    SessionMetaManager as SessionMetaManager,
+    ThreadPoolScheduler as ThreadPoolScheduler,
+    Translate as Translate,
+    TranslateManager as TranslateManager,
+    open_database as open_database,
+)
+from .pipeline.agent import Agent as Agent
+from .pipeline.pipeline import AgentPipeline as AgentPipeline, AgentPipelineInput as AgentPipelineInput
+from .questions import Approval as Approval, ApprovalPolicy as ApprovalPolicy, Change as Change, Decision as Decision
+from .results import (
+    AgentPipelineResult as AgentPipelineResult,
+    RunStatus as RunStatus,
+    Spending as Spending,
+    ToolCall as ToolCall,
+    ToolResult as ToolResult,
+    Usage as Usage,
+)
+from .tools.context import ToolContext as ToolContext
+from .tools.definition import (
+    Argument as Argument,
+    register_tool as register_tool,
+    tool as tool,
+    tool_registry as tool_registry,
+)
+from .tools.toolkits.math import calculate as calculate, register_math_tools as register_math_tools

@@ -1,0 +1,141 @@
+"""The way into a run and out of it: begin or claim it before the graph starts, and let go of it afterwards."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from langgraph.checkpoint.base.id import uuid6
+
+from signoff import events
+from signoff.approvals.decisions import expire
+from signoff.graphs.resolution import Resolver
+from signoff.nodes.invocation import Invocation, Overtaken
+from signoff.nodes.preset import ResolvedPreset
+from signoff.persistence.journal import claims, lifecycle, runs, views
+from signoff.persistence.journal.entries import new_id, stamp
+from signoff.persistence.journal.log import Run, RunLog
+
+
+def new_run(resolved: ResolvedPreset, thread_id: str, text: str, input_key: str | None = None) -> Run:
+    identity = new_id()
+    return Run(
+        id=identity,
+        thread_id=thread_id,
+        checkpoint_ns="",
+        input_key=input_key or identity,
+        apid=resolved.preset.apid,
+        preset_digest=resolved.digest,
+        input=text,
+        status="running",
+        owner=None,
+        parent_checkpoint=None,
+        started_at=stamp(),
+    )
+
+
+def begin(
+    invocation: Invocation,
+    resolver: Resolver,
+    resolved: ResolvedPreset,
+    run: Run,
+    start: dict[str, Any],
+    *,
+    replace: bool = False,
+) -> None:
+    """Begin a run. An unfinished one in its way raises `ThreadBusyError`, unless it is idle and may be replaced."""
+    database = invocation.database
+    run.owner = invocation.claim = claims.new_claim(database)
+    with database.write() as sql:
+        for other in runs.unfinished(sql, run.thread_id):
+            if run.checkpoint_ns not in ("", other.checkpoint_ns) and _side_by_side(run, other):
+                continue
+            if not replace or claims.is_live(database, other.owner):
+                raise claims.busy(other)
+            lifecycle.cancel(sql, other.id)
+        entry = lifecycle.begin(sql, run, resolved.snapshot, start)
+    invocation.log, invocation.preset, invocation.gate = RunLog(run), resolved, resolver.gate(resolved)
+    if not run.checkpoint_ns:
+        invocation.forget_before = str(uuid6(clock_seq=0))
+    invocation.absorb([entry])
+
+
+def _side_by_side(run: Run, other: Run) -> bool:
+    """Whether `other` may go on beside a subgraph's run. One from an earlier step of the parent was abandoned."""
+    return not other.checkpoint_ns or other.parent_checkpoint == run.parent_checkpoint
+
+
+def resume(invocation: Invocation, resolver: Resolver, run: Run, resolved: ResolvedPreset | None = None) -> None:
+    """Claim an unfinished or failed run. Any other is only joined, so that the graph reports it and does nothing."""
+    database = invocation.database
+    if claims.is_live(database, run.owner):
+        raise claims.busy(run)
+    expire(database)
+    with database.read() as sql:
+        log = runs.load(sql, run.id)
+    if log.run.status not in (*runs.UNFINISHED, "failed"):
+        return watch(invocation, log)
+    if resolved is None or resolved.digest != run.preset_digest:
+        resolved = resolver.restore(log)
+    claim = invocation.claim = claims.new_claim(database)
+    with database.write() as sql:
+        lifecycle.take(sql, run, claim)
+        log = runs.load(sql, run.id)
+    invocation.preset, invocation.gate = resolved, resolver.gate(resolved)
+    watch(invocation, log)
+
+
+def watch(invocation: Invocation, log: RunLog) -> None:
+    """Join a run, and tell the listener what was decided while it was paused."""
+    invocation.log = log
+    if invocation.watched:
+        start = events.RunStart(**invocation.stamp(), apid=log.run.apid, user_input=log.run.input, resumed=True)
+        if invocation.claim:
+            invocation.emit(start)
+            for entry in _while_paused(log):
+                invocation.announce(entry)
+        elif invocation.listener:
+            invocation.listener.put(start)
+
+
+def _while_paused(log: RunLog) -> Sequence[Any]:
+    pauses = [index for index, entry in enumerate(log.entries) if entry.kind == "pause"]
+    resumes = [index for index, entry in enumerate(log.entries) if entry.kind == "resume"]
+    return log.entries[pauses[-1] + 1 : -1] if pauses and resumes[-2:-1] < pauses[-1:] else []
+
+
+def leave(invocation: Invocation, error: BaseException | None) -> None:
+    """Give up the claim. The run is then paused, ended, or ready for whoever resumes it."""
+    if invocation.claim is None:
+        return
+    try:
+        if invocation.joined and not invocation.log.end:
+            _release(invocation)
+    except Exception:
+        if error is None:  # otherwise the first error is the one to report
+            raise
+    finally:
+        claims.drop_claim(invocation.claim)
+    if invocation.joined:
+        closing = closing_event(invocation, error) if events.observers else None
+        for observer in events.observers:
+            observer(closing)  # type: ignore[arg-type]
+
+
+def _release(invocation: Invocation) -> None:
+    with suppress(Overtaken), invocation.writing() as (sql, written):
+        written += lifecycle.release(sql, invocation.log)
+    invocation.refresh()
+
+
+def closing_event(invocation: Invocation, error: BaseException | None) -> events.RunEnd | events.RunError:
+    """The last event of an invocation."""
+    ids: dict[str, Any]
+    if invocation.joined:
+        last = max(invocation.log.entries, key=lambda entry: (entry.kind in ("end", "pause", "resume"), entry.seq))
+        ids = invocation.stamp() | {"seq": last.seq if last.kind in ("end", "pause") else None}
+    else:
+        ids = {name: getattr(error, name, None) or "" for name in ("thread_id", "run_id")} | {"at": datetime.now(UTC)}
+    if error is None:
+        return events.RunEnd(**ids, result=views.result_of(invocation.log))
+    return events.RunError(**ids, error=str(error) or "The run was interrupted.", error_type=type(error).__name__)

@@ -1,0 +1,152 @@
+"""The compiled graph. Every call of it owns its run from before the first step until after the last checkpoint."""
+
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import ensure_config
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.errors import EmptyInputError
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
+
+from signoff.errors import InvalidInputError
+from signoff.graphs import entry
+from signoff.graphs.inputs import NO_MESSAGE, Door
+from signoff.graphs.resolution import Resolver
+from signoff.graphs.wiring import wired
+from signoff.nodes.invocation import CONFIG_KEY, Invocation, active
+from signoff.nodes.preset import ResolvedPreset
+from signoff.persistence.checkpoints import Saver
+from signoff.persistence.database import Location, open_database
+from signoff.persistence.journal.entries import new_id
+from signoff.persistence.models import AgentPreset
+from signoff.threads import off_loop
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+# The run's own limits end it. LangGraph's limit on steps would only get there first.
+_NO_STEP_LIMIT: RunnableConfig = {"recursion_limit": 1_000_000}
+
+
+class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """A preset's graph. `invoke`, `ainvoke` and the rest come through `stream` and `astream`."""
+
+    def __init__(
+        self, *, resolver: Resolver, resolved: ResolvedPreset | None, keep_checkpoints: bool, **graph: Any
+    ) -> None:
+        super().__init__(**graph)
+        self.resolver, self.resolved, self.keep_checkpoints = resolver, resolved, keep_checkpoints
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Generator[Any]:  # type: ignore[override]
+        invocation, error = self._invocation(), None
+        try:
+            for attempt in self._attempts(invocation, self._open(invocation, input, config)):
+                with suppress(*_missing_checkpoint(invocation)):
+                    yield from self.walk(invocation, attempt, config, **options)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            self.close(invocation, error)
+
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncGenerator[Any]:  # type: ignore[override]
+        invocation, error = self._invocation(), None
+        try:
+            for attempt in self._attempts(invocation, await off_loop(self._open, invocation, input, config)):
+                with suppress(*_missing_checkpoint(invocation)):
+                    async with aclosing(self.awalk(invocation, attempt, config, **options)) as chunks:
+                        async for chunk in chunks:
+                            yield chunk
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            await off_loop(self.close, invocation, error)
+
+    def walk(self, invocation: Invocation, input: Any, config: RunnableConfig | None, **options: Any) -> Generator[Any]:
+        """LangGraph's own `stream`, for an invocation that the caller has entered and will `close`."""
+        return cast(Generator[Any], super().stream(input, _carrying(invocation, config), **options))
+
+    def awalk(
+        self, invocation: Invocation, input: Any, config: RunnableConfig | None, **options: Any
+    ) -> AsyncGenerator[Any]:
+        return cast(AsyncGenerator[Any], super().astream(input, _carrying(invocation, config), **options))
+
+    def close(self, invocation: Invocation, error: BaseException | None) -> None:
+        active.pop(invocation.id, None)
+        entry.leave(invocation, error)
+        if invocation.forget_before and invocation.next and error is None and not self.keep_checkpoints:
+            saver = cast(Saver, invocation.database.checkpointer)
+            saver.forget_before(invocation.log.run.thread_id, invocation.forget_before)
+
+    def _invocation(self) -> Invocation:
+        assert self.resolver.database is not None
+        return Invocation(self.resolver.database)
+
+    def _open(self, invocation: Invocation, input: Any, config: RunnableConfig | None) -> Any:
+        assert self.resolved is not None
+        settings = ensure_config(self.config, config)["configurable"]
+        nested, thread_id = "__pregel_task_id" in settings, settings.get("thread_id")
+        if thread_id is None and self.checkpointer and not nested:
+            hint = 'Pass {"configurable": {"thread_id": "..."}} as the config.'
+            raise InvalidInputError("The graph needs a thread to keep the conversation in.", hint=hint)
+        # A subgraph's pauses all share one checkpoint of the parent, so naming that one names none of them.
+        checkpoints = settings.get("checkpoint_map") or {}
+        invocation.named_checkpoint = bool(
+            settings.get("checkpoint_ns") in checkpoints if nested else settings.get("checkpoint_id")
+        )
+        door = Door(invocation, self.resolver, self.resolved, new_id() if thread_id is None else thread_id)
+        return door.open(input, nested=nested)
+
+    def _attempts(self, invocation: Invocation, input: Any) -> Generator[Any]:
+        yield input
+        # After a crash the checkpoint may have nothing left to do, while the journal does.
+        if invocation.claim and invocation.next is None and (input is None or isinstance(input, Command)):
+            yield NO_MESSAGE
+
+
+def _missing_checkpoint(invocation: Invocation) -> tuple[type[Exception], ...]:
+    return (EmptyInputError,) if invocation.claim else ()
+
+
+def _carrying(invocation: Invocation, config: RunnableConfig | None) -> RunnableConfig:
+    active[invocation.id] = invocation
+    config = config or {}
+    return {**config, "configurable": {**(config.get("configurable") or {}), CONFIG_KEY: invocation.id}}
+
+
+def build_graph(
+    resolver: Resolver,
+    resolved: ResolvedPreset | None,
+    *,
+    checkpointer: BaseCheckpointSaver[Any] | None = None,
+    keep_checkpoints: bool = False,
+) -> AgentGraph:
+    assert resolver.database is not None
+    parts = {name: value for name, value in vars(wired()).items() if name != "__orig_class__"}
+    parts |= {
+        "checkpointer": resolver.database.checkpointer if checkpointer is None else checkpointer,
+        "name": resolved.preset.apid if resolved else "signoff",
+        "config": _NO_STEP_LIMIT,
+    }
+    return AgentGraph(resolver=resolver, resolved=resolved, keep_checkpoints=keep_checkpoints, **parts)
+
+
+def compile_preset(
+    preset: AgentPreset | str,
+    database: Location = None,
+    checkpointer: BaseCheckpointSaver[Any] | None = None,
+    *,
+    llm_client: "BaseChatModel | None" = None,
+    max_tool_rounds: int | None = None,
+    keep_checkpoints: bool = False,
+) -> AgentGraph:
+    """A preset, or a stored preset's apid, as a LangGraph graph.
+
+    The journal is always in `database`, and so are the checkpoints unless another `checkpointer` is given.
+    """
+    resolver = Resolver(open_database(database), llm_client, max_tool_rounds)
+    return build_graph(resolver, resolver.resolve(preset), checkpointer=checkpointer, keep_checkpoints=keep_checkpoints)

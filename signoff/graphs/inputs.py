@@ -1,0 +1,133 @@
+"""Finding the run that a plain LangGraph call means: a new one, or one that is entered again."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
+
+from signoff.encoding import clean
+from signoff.errors import InvalidInputError
+from signoff.graphs import entry
+from signoff.graphs.resolution import Resolver
+from signoff.limits import check_id, check_message
+from signoff.messages import check_paired
+from signoff.nodes.invocation import Invocation
+from signoff.nodes.preset import ResolvedPreset
+from signoff.nodes.window import to_fields
+from signoff.persistence.journal import runs
+from signoff.persistence.journal.entries import fingerprint, new_id
+
+NO_MESSAGE: dict[str, Any] = {"messages": []}
+"""The input that sends the graph in from its start, to wherever the journal points."""
+
+
+class Door:
+    """How one call of a preset's graph gets its run."""
+
+    def __init__(self, invocation: Invocation, resolver: Resolver, resolved: ResolvedPreset, thread_id: Any) -> None:
+        self._invocation, self._resolver, self._resolved = invocation, resolver, resolved
+        self._thread_id = check_id("thread_id", str(thread_id))
+
+    def open(self, input: Any, *, nested: bool) -> Any:
+        """Begin or claim the run if the input alone says which it is, and return the input to give LangGraph.
+
+        That comes before LangGraph starts, so that a busy thread's checkpoints are left as they are.
+        """
+        self._invocation.join = partial(self._join, nested)
+        if nested:
+            return input
+        if input is None or isinstance(input, Command):
+            self._resume_latest(only_unfinished=True)
+            return input
+        given = _read(input)
+        messages = [message for message in given if not isinstance(message, RemoveMessage)]
+        if not messages:
+            self._resume_latest()
+            return {"messages": given}
+        check_paired(messages)
+        return {"messages": given} if self._enter(messages) else NO_MESSAGE
+
+    def _join(self, nested: bool, state: Mapping[str, Any], config: RunnableConfig) -> None:
+        """Find the run from the first node's state."""
+        messages: list[BaseMessage] = state.get("messages") or []
+        last = (state.get("journal") or {}).get("last")
+        if nested:
+            if not messages:
+                raise InvalidInputError("The agent's graph got no messages.", hint="Give the parent a `messages` key.")
+            return self._join_nested(messages[-1], config)
+        known = next((index + 1 for index, message in enumerate(messages) if message.id == last), 0)
+        if messages[known:] and isinstance(messages[-1], HumanMessage):
+            self._enter(messages[known:])  # someone put a message into the state
+        else:
+            self._resume_latest()
+
+    def _join_nested(self, message: BaseMessage, config: RunnableConfig) -> None:
+        settings = config["configurable"]
+        namespace = settings["checkpoint_ns"].rpartition("|")[0]
+        # A parent that is replayed or retried gives its tasks new ids, so the input's key leaves them out.
+        key = _input_key(message, "|".join(part.partition(":")[0] for part in namespace.split("|")))
+        with self._invocation.database.read() as sql:
+            run = runs.of_task(sql, self._thread_id, namespace) or runs.with_input(sql, self._thread_id, key)
+        if run:
+            return entry.resume(self._invocation, self._resolver, run, self._resolved)
+        run = entry.new_run(self._resolved, self._thread_id, check_message(message.text), key)
+        run.checkpoint_ns, run.parent_checkpoint = namespace, (settings.get("checkpoint_map") or {}).get("")
+        entry.begin(self._invocation, self._resolver, self._resolved, run, _start([message]), replace=True)
+
+    def _enter(self, messages: Sequence[BaseMessage]) -> bool:
+        """Begin a run, unless this very message has had one. Returns whether it began."""
+        key = _input_key(messages[-1], "")
+        with self._invocation.database.read() as sql:
+            known = runs.with_input(sql, self._thread_id, key)
+        if known:
+            self._resume_latest()
+            return False
+        text = next((message.text for message in reversed(messages) if isinstance(message, HumanMessage)), "")
+        run = entry.new_run(self._resolved, self._thread_id, clean(text), key)
+        entry.begin(self._invocation, self._resolver, self._resolved, run, _start(messages), replace=True)
+        return True
+
+    def _resume_latest(self, *, only_unfinished: bool = False) -> None:
+        with self._invocation.database.read() as sql:
+            run = runs.latest(sql, self._thread_id)
+        if run is None or run.checkpoint_ns:
+            if only_unfinished:
+                return
+            hint = 'Send {"messages": [("user", "...")]}.'
+            raise InvalidInputError(
+                "There is no message, and no run to go on with.", hint=hint, thread_id=self._thread_id
+            )
+        if not only_unfinished or run.status in (*runs.UNFINISHED, "failed"):
+            entry.resume(self._invocation, self._resolver, run, self._resolved)
+
+
+def _read(input: Any) -> list[BaseMessage]:
+    """The input's messages, each with an id."""
+    try:
+        given = input["messages"]
+        messages = convert_to_messages(given if isinstance(given, list) else [given])
+    except (KeyError, TypeError, ValueError, NotImplementedError) as error:
+        hint = 'Send {"messages": [("user", "...")]}.'
+        raise InvalidInputError(f"The graph's input is not a dict of messages: {error!r:.200}.", hint=hint) from None
+    return [message if isinstance(message, RemoveMessage) else _storable(message) for message in messages]
+
+
+def _storable(message: BaseMessage) -> BaseMessage:
+    text = check_message(message.text)
+    content = text if isinstance(message.content, str) else message.content
+    return message.model_copy(update={"id": message.id or new_id(), "content": content})
+
+
+def _input_key(message: BaseMessage, path: str) -> str:
+    return fingerprint([path, message.id, message.content])
+
+
+def _start(messages: Sequence[BaseMessage]) -> dict[str, Any]:
+    """The start entry's data. The usual input, one plain message, is in the run's row already."""
+    stored = [to_fields(message) for message in messages]
+    first = stored[0]
+    plain = first.keys() == {"type", "id", "content"} and first["type"] == "human" and isinstance(first["content"], str)
+    return {"id": first["id"]} if plain and len(stored) == 1 else {"messages": stored}

@@ -1,0 +1,127 @@
+"""Looking up everything that a preset names, before anything runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from signoff.approvals.gate import Gate
+from signoff.encoding import dumps
+from signoff.errors import AgentPresetResolutionError, NotFoundError
+from signoff.graphs.normalizers import output_normalizer_registry
+from signoff.llm.levels import LLMConfig, find_level, llm_registry
+from signoff.llm.model import Model
+from signoff.llm.structured import OutputSchema
+from signoff.nodes.preset import ResolvedPreset
+from signoff.persistence.columns import plain
+from signoff.persistence.database import Database
+from signoff.persistence.journal import runs
+from signoff.persistence.journal.entries import fingerprint
+from signoff.persistence.journal.log import RunLog
+from signoff.persistence.managers.settings import AgentPresetManager
+from signoff.persistence.models import AgentPreset
+from signoff.tools.definition import find_tool
+from signoff.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+DEFAULT_TOOL_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """Where presets, levels and tools come from, and what replaces them."""
+
+    database: Database | None
+    llm_client: "BaseChatModel | None" = None
+    max_tool_rounds: int | None = None
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    manager: AgentPresetManager | None = None
+
+    def resolve(self, preset: AgentPreset | str, *, with_model: bool = True) -> ResolvedPreset:
+        """Raises `AgentPresetResolutionError` for whatever is missing."""
+        if isinstance(preset, str):
+            preset = self._stored(preset)
+        if not isinstance(preset, AgentPreset):
+            raise AgentPresetResolutionError(f"Expected an AgentPreset or an apid, not {preset!r:.80}.")
+        tools = [self._tool(preset, name) for name in dict.fromkeys(preset.tools)]
+        policies = preset.approval_policies()
+        for name in policies.keys() - set(preset.tools):
+            message = f"Preset {preset.apid!r} sets an approval for {name!r}, which is not one of its tools."
+            raise AgentPresetResolutionError(message, hint=f"Its tools are: {', '.join(preset.tools) or 'none'}.")
+        level = self._level(preset) if with_model else None
+        limits = (self.max_tool_rounds, preset.max_tool_rounds, level and level.max_tool_rounds, DEFAULT_TOOL_ROUNDS)
+        rounds = next(limit for limit in limits if limit is not None)
+        schema = OutputSchema.of(preset.output_schema) if preset.output_schema is not None else None
+        model = None
+        if with_model:
+            schemas = [tool.schema for tool in tools]
+            model = Model(level, self.llm_client, system_prompt=preset.prompt, tools=schemas, output=schema)
+            if preset.max_cost is not None and not model.priced:
+                message = f"Preset {preset.apid!r} sets max_cost, but no price is known for the model {model.name!r}."
+                raise AgentPresetResolutionError(message, hint="Give the level's LLMConfig its prices.")
+        settings = {name: plain(getattr(preset, name)) for name in AgentPreset.model_fields}
+        settings |= {"max_tool_rounds": rounds, "output_schema": schema and schema.json_schema}
+        snapshot = dumps({name: value for name, value in settings.items() if value is not None})
+        return ResolvedPreset(
+            preset=AgentPreset(**settings),
+            snapshot=snapshot,
+            digest=fingerprint(snapshot),
+            llm=level,
+            tools=tools,
+            policies=policies,
+            output_schema=schema,
+            output_normalizer=output_normalizer_registry.get(preset.apid),
+            max_tool_rounds=rounds,
+            chat_model=model,
+        )
+
+    def restore(self, log: RunLog, *, with_model: bool = True) -> ResolvedPreset:
+        """Resolve the preset that a run began with, against this process's tools and levels."""
+        try:
+            return self.resolve(AgentPreset(**self.snapshot(log)), with_model=with_model and not log.direct)
+        except AgentPresetResolutionError as error:
+            error.thread_id, error.run_id = log.run.thread_id, log.run.id
+            raise
+
+    def snapshot(self, log: RunLog) -> dict[str, Any]:
+        assert self.database is not None
+        with self.database.read() as sql:
+            return runs.preset_of(sql, log.run)
+
+    def gate(self, resolved: ResolvedPreset) -> Gate:
+        assert self.database is not None
+        return Gate(self.database, {tool.name: tool for tool in resolved.tools}, resolved.policies)
+
+    def _stored(self, apid: str) -> AgentPreset:
+        manager = self.manager or AgentPresetManager(self.database)
+        preset = manager.get_agent_preset(apid)
+        if preset is None:
+            known = ", ".join(other.apid for other in manager.list_agent_preset()[:20]) or "none"
+            hint = f"Store one with AgentPresetManager, or pass an AgentPreset. Stored presets: {known}."
+            raise AgentPresetResolutionError(f"There is no preset {apid!r} in the database.", hint=hint)
+        return preset
+
+    def _tool(self, preset: AgentPreset, name: str) -> Tool:
+        try:
+            tool = self.tools.get(name) or find_tool(name)
+        except NotFoundError as error:
+            message = f"Preset {preset.apid!r} needs a tool that this process lacks. {error.message}"
+            raise AgentPresetResolutionError(message, hint=error.hint) from None
+        if tool.setup and self.database:
+            tool.setup(self.database)
+        return tool
+
+    def _level(self, preset: AgentPreset) -> LLMConfig | None:
+        level = find_level(preset.llm_level, self.database) if self.database else llm_registry.get(preset.llm_level)
+        if level is None and self.llm_client is None:
+            raise AgentPresetResolutionError(
+                f"Preset {preset.apid!r} needs LLM level {preset.llm_level}, which is not registered or stored.",
+                hint=f"Call register_llm({preset.llm_level}, LLMConfig(...)), or store it with `signoff llm set`.",
+            )
+        return level
+
+
+def resolve_agent_preset(preset: AgentPreset) -> ResolvedPreset:
+    """A preset's `llm`, `tools`, `tool_names` and `output_normalizer`, from the registries."""
+    return Resolver(None).resolve(preset)

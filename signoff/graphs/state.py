@@ -1,0 +1,40 @@
+"""The graph's state."""
+
+from typing import Annotated, Any, NotRequired, cast
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langgraph.graph.message import add_messages
+from typing_extensions import TypedDict
+
+_WHOLE = (HumanMessage, AIMessage, ToolMessage)
+
+
+def extend(left: list[AnyMessage], right: Any) -> list[AnyMessage]:
+    """`add_messages`, which converts the whole conversation at each step, unless the update only appends."""
+    if type(right) is list and all(type(message) in _WHOLE and message.id for message in right):
+        added = {message.id for message in right}
+        if len(added) == len(right) and added.isdisjoint([message.id for message in left]):
+            return left + right
+    return cast(list[AnyMessage], add_messages(cast(Any, left), right))
+
+
+class AgentInput(TypedDict):
+    """The user's message."""
+
+    messages: Annotated[list[AnyMessage], extend]
+
+
+class AgentOutput(AgentInput):
+    """The model's window, and where the run stands."""
+
+    status: NotRequired[str]
+    structured_response: NotRequired[Any]
+
+
+class AgentState(AgentOutput):
+    """The output, and the nodes' own bookkeeping."""
+
+    journal: NotRequired[dict[str, Any]]
+    """How far the messages follow the journal, with the summary and the last token count."""
+    pause: NotRequired[dict[str, Any] | None]
+    """The approvals that the interrupt shows."""

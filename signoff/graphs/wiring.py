@@ -1,0 +1,38 @@
+"""Nodes and edges. They are the same for every preset, so the graph is built once."""
+
+from functools import cache
+from typing import Any
+
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+
+from signoff.graphs.state import AgentInput, AgentOutput, AgentState
+from signoff.nodes.approval import approval
+from signoff.nodes.budget import budget
+from signoff.nodes.endings import ENDINGS
+from signoff.nodes.llm import ModelNode
+from signoff.nodes.node import Node
+from signoff.nodes.tools import tools
+
+# Nodes route by `Command`. These are the routes to draw; a recovered run may also enter at any node.
+EDGES = {
+    "budget": ("llm", "context_limited", "cost_limited"),
+    "llm": (
+        *("approval", "tools", "budget", "completed"),
+        *("context_limited", "tool_rounds_limited", "output_limited", "cancelled", "failed"),
+    ),
+    "approval": ("approval", "tools", "budget", "cancelled"),
+    "tools": ("budget", "approval", "cancelled"),
+    **dict.fromkeys(ENDINGS, (END,)),
+}
+
+
+@cache
+def wired() -> CompiledStateGraph[Any, Any, Any, Any]:
+    builder = StateGraph(AgentState, input_schema=AgentInput, output_schema=AgentOutput)
+    nodes = [Node("budget", budget), ModelNode(), Node("approval", approval), Node("tools", tools)]
+    for node in (*nodes, *(Node(status, work) for status, work in ENDINGS.items())):
+        assert node.name is not None
+        builder.add_node(node.name, node, destinations=EDGES[node.name])  # type: ignore[call-overload]
+    builder.add_edge(START, "budget")
+    return builder.compile()

@@ -1,0 +1,92 @@
+"""The `budget` node: may the model be called, and which turns does it see?"""
+
+import time
+from decimal import Decimal
+
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
+
+from signoff.errors import LLMInvocationError
+from signoff.llm.tokens import estimate_text
+from signoff.llm.window import fit, starts_turn
+from signoff.nodes.invocation import Invocation
+from signoff.nodes.llm import bill_of, charge_of
+from signoff.nodes.window import Window
+
+
+def budget(invocation: Invocation, config: RunnableConfig) -> str | None:
+    window, resolved = invocation.window, invocation.preset
+    limit = resolved.preset.max_cost
+    if limit is not None and (spent := _spent(invocation)) >= Decimal(repr(limit)):
+        invocation.end("cost_limited", error=f"The run has cost {spent:f}, and max_cost is {limit:g}.")
+        return None
+    if window.after_overflow:
+        _make_room(window)
+    while leaving := _leaving(invocation):
+        try:
+            if not _compact(invocation, leaving):
+                break
+        except LLMInvocationError as error:
+            invocation.fail(error)
+            return None
+    if leaving is None:
+        error = f"This turn alone does not fit in the model's context of {resolved.model.context:,} tokens."
+        invocation.end("context_limited", error=error)
+        return None
+    return "llm"
+
+
+def _spent(invocation: Invocation) -> Decimal:
+    return sum((Decimal(entry.data.get("charge") or 0) for entry in invocation.log.entries), Decimal())
+
+
+def _leaving(invocation: Invocation) -> int | None:
+    window, resolved = invocation.window, invocation.preset
+    return fit(
+        window.messages,
+        resolved.model,
+        max_turns=resolved.preset.max_turns,
+        summary=window.summary,
+        measured=(window.measured[0], window.measured[1]) if window.measured else None,
+        current=window.current,
+    )
+
+
+def _compact(invocation: Invocation, leaving: int) -> bool:
+    """Let the oldest messages leave. Returns whether a new summary came in, which takes room of its own."""
+    window, resolved = invocation.window, invocation.preset
+    left = [message for message in window.messages[:leaving] if not isinstance(message, SystemMessage)]
+    if not left:
+        return False
+    data = {"turns": sum(map(starts_turn, left)), "first": window.messages[leaving].id}
+    if resolved.preset.summarize:
+        began = time.monotonic()
+        reply = resolved.model.summarize(window.summary, left)
+        data |= {"text": reply.text, "charge": charge_of(reply), "seconds": round(time.monotonic() - began, 6)}
+        invocation.record("summary", data, bill=bill_of(reply, resolved.model))
+    else:
+        invocation.record("compaction", data)
+    window.follow(invocation.log)
+    return bool(resolved.preset.summarize)
+
+
+def _make_room(window: Window) -> None:
+    """After an overflow, halve what came before, so that a provider with a smaller window than ours gets unstuck.
+
+    If the turn that overflowed is itself the larger half, it leaves alone, and does not push out every turn before it.
+    """
+    window.after_overflow = False
+    end = window.current
+    starts = [i for i, message in enumerate(window.messages[:end]) if starts_turn(message)]
+    if not starts:
+        return
+    sizes = [_size(message) for message in window.messages[:end]]
+    total = sum(sizes)
+    if 2 * sum(sizes[starts[-1] :]) >= total:
+        window.drop(starts[-1], end)
+    else:
+        window.drop(0, next(start for start in starts if 2 * sum(sizes[start:]) <= total))
+
+
+def _size(message: BaseMessage) -> int:
+    return estimate_text(f"{message.content}{getattr(message, 'tool_calls', '')}")

@@ -1,0 +1,65 @@
+"""One node for each way that a run can end."""
+
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import END
+
+from signoff.encoding import clean, dumps, loads
+from signoff.errors import AgentPipelineError
+from signoff.nodes.invocation import Invocation
+from signoff.nodes.node import Work
+
+
+def completed(invocation: Invocation, config: RunnableConfig) -> str | None:
+    log = invocation.log
+    if log.end:
+        return END
+    details: dict[str, Any] = {}
+    if log.answer:
+        text, resolved = log.answer.data["text"], invocation.preset
+        if resolved.output_schema:
+            details["output"] = loads(dumps(resolved.output_schema.parse(text)))
+        try:
+            if resolved.output_normalizer and (normalized := resolved.output_normalizer(text)) != text:
+                details["output_text"] = clean(normalized)
+        except Exception as cause:
+            error = AgentPipelineError(
+                f"The output normalizer of {log.run.apid!r} failed: {cause!r}.",
+                hint="It must take and return a string. Fix it and resume: the reply is kept.",
+                thread_id=log.run.thread_id,
+                run_id=log.run.id,
+            )
+            error.__cause__ = cause
+            invocation.fail(error)
+            return None
+    invocation.end("completed", **details)
+    return END
+
+
+def failed(invocation: Invocation, config: RunnableConfig) -> str:
+    if invocation.error:
+        raise invocation.error
+    return END
+
+
+def _stop(status: str, why: str | None, invocation: Invocation, config: RunnableConfig) -> str:
+    if not invocation.log.end:
+        invocation.end(status, error=why and why.format(rounds=invocation.preset.max_tool_rounds))
+    return END
+
+
+_REASONS = {
+    "context_limited": None,  # the node that finds these two knows the figures, and has recorded them
+    "cost_limited": None,
+    "tool_rounds_limited": "The model asked for more tools after {rounds} rounds, which is the limit.",
+    "output_limited": "The reply was cut off at the model's output limit.",
+    "cancelled": None,
+}
+
+ENDINGS: dict[str, Work] = {
+    "completed": completed,
+    **{status: partial(_stop, status, why) for status, why in _REASONS.items()},
+    "failed": failed,
+}

@@ -1,0 +1,60 @@
+"""Who may write to a run. One claim owns it at a time, by compare-and-set, and dies with its process."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from signoff.errors import ThreadBusyError
+from signoff.persistence.database import Database, Sql
+from signoff.persistence.journal.entries import new_id
+from signoff.persistence.journal.log import Run
+
+_held: set[str] = set()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_held.clear)
+
+
+def new_claim(database: Database) -> str:
+    """A claim that counts as live until it is dropped or this process dies."""
+    claim = f"{database.owner()}:{new_id()}"
+    _held.add(claim)
+    return claim
+
+
+def drop_claim(claim: str) -> None:
+    _held.discard(claim)
+
+
+def is_live(database: Database, claim: str | None) -> bool:
+    if claim is None:
+        return False
+    process = claim.partition(":")[0]
+    return claim in _held or (process != database.owner() and database.is_alive(process))
+
+
+def holds(sql: Sql, run_id: str, claim: str) -> bool:
+    """Lock the run's row for this transaction, if the claim still owns it. Cancelling takes the claim away."""
+    return sql.execute("UPDATE signoff_runs SET ready = 0 WHERE id = ? AND owner = ?", (run_id, claim)).rowcount == 1
+
+
+def lock(sql: Sql, *run_ids: str) -> None:
+    """Lock runs' rows whoever owns them, always in one order, so that other writers take turns with the owner."""
+    for run_id in sorted(set(run_ids)):
+        sql.execute("UPDATE signoff_runs SET ready = ready WHERE id = ?", (run_id,))
+
+
+@contextmanager
+def locked(database: Database, *run_ids: str) -> Iterator[Sql]:
+    """A synced transaction that has locked these runs."""
+    with database.write(durable=True) as sql:
+        lock(sql, *run_ids)
+        yield sql
+
+
+def busy(run: Run) -> ThreadBusyError:
+    if run.status == "awaiting_approval":
+        state, hint = "is waiting for approval", "Decide its approvals and resume it, or cancel it."
+    else:
+        state, hint = "has an unfinished run", "Wait for it, resume it if its process stopped, or cancel it."
+    return ThreadBusyError(f"Thread {run.thread_id!r} {state}.", hint=hint, thread_id=run.thread_id, run_id=run.id)

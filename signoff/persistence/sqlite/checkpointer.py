@@ -1,0 +1,47 @@
+"""LangGraph's SQLite saver, on the database's own connections."""
+
+import sqlite3
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from signoff.persistence.checkpoints import MessageSerializer, Saver
+from signoff.persistence.database import Database
+
+
+class Checkpointer(Saver, SqliteSaver):
+    """Checkpoints in the same file as the business tables. Its writes wait their turn like any other."""
+
+    def __init__(self, database: Database) -> None:
+        BaseCheckpointSaver.__init__(self, serde=MessageSerializer())
+        self._database = database
+        self._using = threading.local()
+
+    @property
+    def conn(self) -> sqlite3.Connection:  # type: ignore[override]
+        return cast(sqlite3.Connection, self._using.connection)
+
+    def setup(self) -> None:
+        """The migrations make the tables."""
+
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Generator[sqlite3.Cursor, None, None]:
+        with self._database.write() if transaction else self._database.read() as sql:
+            self._using.connection = sql
+            with closing(self.conn.cursor()) as cursor:
+                yield cursor
+
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
+        # Read to the end at once: a reader that stops halfway would keep its connection.
+        return iter([*super().list(config, **options)])
+
+    def forget_before(self, thread_id: str, checkpoint_id: str) -> None:
+        older = "WHERE thread_id = ? AND checkpoint_ns = '' AND checkpoint_id < ?"
+        with self._database.write() as sql:
+            for table in ("checkpoints", "writes"):
+                sql.execute(f"DELETE FROM {table} {older}", (thread_id, checkpoint_id))

@@ -1,0 +1,52 @@
+"""A resolved preset, ready to talk."""
+
+from collections.abc import AsyncGenerator, Generator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from signoff.events import Event
+from signoff.results import AgentPipelineResult
+
+if TYPE_CHECKING:
+    from signoff.graphs.graph import AgentGraph
+    from signoff.nodes.preset import ResolvedPreset
+    from signoff.persistence.models import AgentPreset
+    from signoff.pipeline.runner import Runner
+
+
+class Agent:
+    """Runs turns of one preset. It holds no conversation, so any number of threads and tasks can share it."""
+
+    def __init__(self, runner: "Runner", resolved: "ResolvedPreset") -> None:
+        self._runner = runner
+        self.resolved = resolved
+
+    def __repr__(self) -> str:
+        return f"Agent({self.preset.apid!r}, tools={self.resolved.tool_names})"
+
+    @property
+    def preset(self) -> "AgentPreset":
+        return self.resolved.preset
+
+    @cached_property
+    def graph(self) -> "AgentGraph":
+        """The compiled LangGraph graph, with its checkpointer."""
+        return self._runner.graph_of(self.resolved)
+
+    def run(self, text: str, thread_id: str | None = None) -> AgentPipelineResult:
+        """One turn, to a pause or an end. Without a `thread_id` it starts a new thread."""
+        return self._runner.new(self.resolved, text, thread_id).run()
+
+    async def arun(self, text: str, thread_id: str | None = None) -> AgentPipelineResult:
+        """`run` for async callers. Cancelling the task cancels the run."""
+        return await self._runner.new(self.resolved, text, thread_id).arun()
+
+    def stream(self, text: str, thread_id: str | None = None) -> Generator[Event]:
+        """The same turn as events. Closing the iterator cancels the run, unless a question is open by then."""
+        return self._runner.new(self.resolved, text, thread_id).stream()
+
+    def astream(
+        self, text: str, thread_id: str | None = None, *, cancel_on_close: bool = True
+    ) -> AsyncGenerator[Event]:
+        """`stream` for async callers. Without `cancel_on_close`, closing leaves the run to be resumed."""
+        return self._runner.new(self.resolved, text, thread_id).astream(cancel_on_close=cancel_on_close)

@@ -1,0 +1,21 @@
+"""A run's result, with its structured output as the caller's own class."""
+
+from contextlib import suppress
+
+from signoff.persistence.database import Database
+from signoff.persistence.journal import runs
+from signoff.persistence.journal.log import RunLog
+from signoff.persistence.journal.views import result_of
+from signoff.results import AgentPipelineResult
+
+
+def report(database: Database, log: RunLog) -> AgentPipelineResult:
+    result = result_of(log)
+    if result.output is not None and log.answer:
+        from signoff.llm.structured import OutputSchema
+
+        with database.read() as sql:
+            schema = OutputSchema.of(runs.preset_of(sql, log.run)["output_schema"])
+        with suppress(ValueError):  # the class may have grown stricter since, and the stored JSON still stands
+            result.output = schema.parse(log.answer.data["text"])
+    return result

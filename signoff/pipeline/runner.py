@@ -1,0 +1,110 @@
+"""The part of the pipeline that runs things. It is loaded on first use, since it brings in LangGraph."""
+
+from functools import cached_property, partial
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langgraph.types import Durability
+
+from signoff.approvals.decisions import expire
+from signoff.approvals.gate import Gate
+from signoff.encoding import dumps
+from signoff.errors import InvalidInputError
+from signoff.graphs import entry
+from signoff.graphs.graph import AgentGraph, build_graph
+from signoff.graphs.inputs import NO_MESSAGE
+from signoff.graphs.resolution import Resolver
+from signoff.limits import check_id, check_message
+from signoff.nodes.invocation import Invocation
+from signoff.nodes.preset import ResolvedPreset
+from signoff.persistence.journal import claims, lifecycle, runs
+from signoff.persistence.journal.entries import new_id
+from signoff.persistence.journal.log import RunLog
+from signoff.pipeline.reports import report
+from signoff.pipeline.turn import Enter, Turn
+from signoff.results import AgentPipelineResult
+
+
+class Runner:
+    """Makes the turns of one pipeline."""
+
+    def __init__(self, resolver: Resolver, durability: Durability, keep_checkpoints: bool) -> None:
+        assert resolver.database is not None
+        self.resolver, self._database = resolver, resolver.database
+        self._durability, self._keep_checkpoints = durability, keep_checkpoints
+
+    def graph_of(self, resolved: ResolvedPreset | None) -> AgentGraph:
+        return build_graph(self.resolver, resolved, keep_checkpoints=self._keep_checkpoints)
+
+    def gate_of(self, log: RunLog) -> Gate:
+        return self.resolver.gate(self.resolver.restore(log, with_model=False))
+
+    def turn(self, enter: Enter) -> Turn:
+        return Turn(self._graph, self._durability, enter, self._report, self.cancel)
+
+    def new(self, resolved: ResolvedPreset, text: str, thread_id: str | None) -> Turn:
+        text = check_message(text)
+        if not text.strip():
+            raise InvalidInputError("The message is empty.", thread_id=thread_id)
+        return self.turn(partial(self._begin, resolved, text, _thread(thread_id), {}))
+
+    def call(self, resolved: ResolvedPreset, tool: str, args: dict[str, Any], thread_id: str | None) -> Turn:
+        call = {"id": f"call_{new_id()}", "name": check_id("tool", tool), "arguments": dumps(args)}
+        return self.turn(partial(self._begin, resolved, f"Call {tool}.", _thread(thread_id), {"call": call}))
+
+    def resume(self, thread_id: str) -> Turn:
+        return self.turn(partial(self._resume, thread_id))
+
+    def cancel(self, run_id: str) -> None:
+        with claims.locked(self._database) as sql:
+            was = lifecycle.cancel(sql, run_id)
+        # A live owner moves the checkpoint on by itself, and a subgraph's belongs to its parent.
+        if was and was.status != "queued" and not was.checkpoint_ns and not claims.is_live(self._database, was.owner):
+            self.turn(partial(self._show, run_id)).run()
+
+    @cached_property
+    def _graph(self) -> AgentGraph:
+        return self.graph_of(None)
+
+    def _begin(
+        self, resolved: ResolvedPreset, text: str, thread_id: str, start: dict[str, Any], invocation: Invocation
+    ) -> dict[str, Any]:
+        run = entry.new_run(resolved, thread_id, text)
+        entry.begin(invocation, self.resolver, resolved, run, {"id": run.id, **start})
+        return {"messages": [HumanMessage(text, id=run.id)]}
+
+    def _resume(self, thread_id: str, invocation: Invocation) -> dict[str, Any] | None:
+        expire(self._database)
+        with self._database.read() as sql:
+            run = runs.require_latest(sql, thread_id)
+            waiting = runs.load(sql, run.id) if run.status == "awaiting_approval" else None
+        if run.checkpoint_ns and run.status in (*runs.UNFINISHED, "failed"):
+            raise InvalidInputError(
+                f"The run on thread {thread_id!r} belongs to a subgraph, so only its parent graph can resume it.",
+                hint="Call parent.invoke(None, config) once its approvals are decided.",
+                thread_id=thread_id,
+                run_id=run.id,
+            )
+        if waiting and waiting.open_approvals:
+            # Entering the graph would only give the same pause a new interrupt id.
+            self.resolver.restore(waiting)
+            entry.watch(invocation, waiting)
+            return None
+        entry.resume(invocation, self.resolver, run)
+        return NO_MESSAGE if invocation.claim else None
+
+    def _show(self, run_id: str, invocation: Invocation) -> dict[str, Any]:
+        with self._database.read() as sql:
+            entry.watch(invocation, runs.load(sql, run_id))
+        return NO_MESSAGE
+
+    def _report(self, invocation: Invocation) -> AgentPipelineResult:
+        result = report(self._database, invocation.log)
+        answered = next((call.key for call in reversed(invocation.log.calls.values()) if call.result), None)
+        if result.tool_result and answered in invocation.values:
+            result.tool_result.content = invocation.values[answered]
+        return result
+
+
+def _thread(thread_id: object) -> str:
+    return new_id() if thread_id is None else check_id("thread_id", str(thread_id))
