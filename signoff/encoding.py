@@ -3,7 +3,7 @@
 import base64
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
@@ -18,7 +18,7 @@ from signoff.errors import InvalidInputError
 def dumps(value: Any) -> str:
     """Compact JSON. Decimals and integers keep every digit, bytes become Base64, and NaN becomes `null`."""
     try:
-        return orjson.dumps(value, default=_simpler).decode()
+        return orjson.dumps(value, default=_repeatable).decode()
     except orjson.JSONEncodeError:
         pass  # orjson asks for no help with huge integers, lone surrogates or keys that are not strings
     try:
@@ -37,13 +37,19 @@ def loads(text: str | bytes) -> Any:
 
 
 def clean(text: str) -> str:
-    """The text with U+FFFD for each lone surrogate, which no database stores, and each NUL, which PostgreSQL refuses."""
+    """The text with U+FFFD for each lone surrogate and NUL, so that SQLite and PostgreSQL can both store it."""
     return well_formed(text).replace("\0", "\ufffd")
 
 
 def well_formed(text: str) -> str:
     """The text with U+FFFD for each lone surrogate."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _repeatable(value: Any) -> Any:
+    if isinstance(value, Iterator):
+        raise TypeError("left to the last pass, since it can be read only once")
+    return _simpler(value)
 
 
 def _simpler(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,7 +13,7 @@ from pydantic_core import SchemaValidator
 
 from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
-from signoff.tools.arguments import Arguments, InvalidArguments, checked, problems, show
+from signoff.tools.arguments import Arguments, InvalidArguments, checked, parse_arguments, problems, show
 from signoff.tools.schema import compact, model_schema
 from signoff.tools.signatures import EMPTY, _Argument, as_field, is_context, read_signature
 
@@ -42,20 +43,23 @@ class Parameters:
             raise problems(((name,), "no such parameter") for name in reserved)
         values = self.convert(given)
         shown = show(values, given)
+        if shown == given:
+            return Arguments(values, shown)
         # The values are made from what is shown, so a call gets the same ones now and after a pause.
-        return Arguments(values, shown) if shown == given else self.restore(shown)
+        with suppress(InvalidArguments):
+            return self.restore(shown)
+        try:  # a nested default such as `price: Decimal = 0` has yet to take its type
+            return self.restore(show(self.rebuild(shown)))
+        except InvalidArguments as error:
+            raise InvalidArguments(f"The tool rewrites its arguments into ones that it refuses. {error}") from None
 
     def restore(self, shown: dict[str, Any]) -> Arguments:
-        refusal = None
+        # The user's validators may still refuse the values, but may not change them again.
         for convert in (self.convert, self.rebuild):
-            try:
-                values = convert(checked(shown))
-            except InvalidArguments as error:
-                refusal = refusal or error
-                continue
+            values = convert(checked(shown))
             if show(values) == shown:
                 return Arguments(values, shown)
-        raise refusal or InvalidArguments("The tool's parameters no longer give these arguments as they were shown.")
+        raise InvalidArguments("The tool's parameters no longer give these arguments as they were shown.")
 
 
 def from_function(func: Callable[..., Any], descriptions: Mapping[str, str | None]) -> Parameters:
@@ -87,10 +91,12 @@ def from_model(
     """The fields of a Pydantic model."""
     schema = model_schema(model)
     names = {field.alias or name: name for name, field in model.model_fields.items()}
+    optional = {shown for shown, name in names.items() if model.model_fields[name].default is None}
     # A misspelt key deep inside must not vanish, unless one of the user's models asks for extra keys.
     extra: Any = None if _allows_extras(model.__pydantic_core_schema__) else "forbid"
 
     def convert(validator: Any, given: dict[str, Any]) -> dict[str, Any]:
+        given = {name: value for name, value in given.items() if value is not None or name not in optional}
         try:
             try:
                 valid = validator.validate_python(given, extra=extra, by_name=True)
@@ -128,14 +134,24 @@ def from_json_schema(schema: dict[str, Any]) -> Parameters:
         raise InvalidInputError("The JSON Schema of a tool's parameters must have the type 'object'.")
     validator = kind(schema, registry=Registry())
     short = compact(schema)
-    defaults = {
-        name: rule["default"]
-        for name, rule in short["properties"].items()
-        if isinstance(rule, dict) and "default" in rule
-    }
+    rules = {name: rule for name, rule in short["properties"].items() if isinstance(rule, dict)}
+
+    def fits(name: str, value: Any) -> bool:
+        try:
+            return validator.evolve(schema=schema.get("properties", {}).get(name, True)).is_valid(value)
+        except Unresolvable:
+            return False
+
+    defaults = {name: rule["default"] for name, rule in rules.items() if "default" in rule}
+    defaults = {name: value for name, value in defaults.items() if fits(name, value)}
 
     def convert(given: dict[str, Any]) -> dict[str, Any]:
         values: dict[str, Any] = show(given | {name: defaults[name] for name in defaults if name not in given})
+        for name, value in values.items():
+            if isinstance(value, str) and not fits(name, value):  # forms and small models put numbers in quotes
+                with suppress(InvalidArguments):
+                    if fits(name, unquoted := show(checked(parse_arguments(f'{{"it":{value}}}'))["it"])):
+                        values[name] = unquoted
         try:
             found = [(error.absolute_path, error.message) for error in validator.iter_errors(values)]
         except Unresolvable as error:

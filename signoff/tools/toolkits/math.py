@@ -25,7 +25,9 @@ def calculate(
     rounded = context.flags[decimal.Inexact]
     if not result.is_finite() or context.flags[decimal.Underflow] or (rounded and operation != "divide"):
         raise ValueError(f"The result needs more than {_DIGITS:,} digits.")
-    if rounded:  # a fraction with no end: as many digits as a float, and more if the whole part needs them
+    if rounded:  # a fraction with no end: a float, unless that would lose the whole part or the cents
+        if -300 < result.adjusted() < 10:
+            return float(result)
         context.prec = max(16, result.adjusted() + 7)
         result = context.plus(result)
     if result == result.to_integral_value():
