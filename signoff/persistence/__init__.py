@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         TranslateManager,
     )
     from signoff.persistence.managers.customers import CustomerManager
+    from signoff.persistence.managers.pages import Page
     from signoff.persistence.managers.settings import AgentPresetManager, LLMApiConfigManager, MetaManager
     from signoff.persistence.models import (
         Account,
@@ -28,12 +29,14 @@ if TYPE_CHECKING:
         Translate,
     )
     from signoff.persistence.scheduler import ThreadPoolScheduler
+    from signoff.persistence.transfer import export_table, import_table
 
 _MODULES = {
     "database": ("Database", "open_database"),
     "managers.accounts": ("AccountManager", "AccountMappingManager", "PlatformManager"),
     "managers.conversations": ("ChatHistoryManager", "MessageManager", "SessionMetaManager", "TranslateManager"),
     "managers.customers": ("CustomerManager",),
+    "managers.pages": ("Page",),
     "managers.settings": ("AgentPresetManager", "LLMApiConfigManager", "MetaManager"),
     "models": (
         "Account",
@@ -49,6 +52,7 @@ _MODULES = {
         "Translate",
     ),
     "scheduler": ("ThreadPoolScheduler",),
+    "transfer": ("export_table", "import_table"),
 }
 __all__ = [
     "Account",
@@ -68,6 +72,7 @@ __all__ = [
     "MessageManager",
     "Meta",
     "MetaManager",
+    "Page",
     "Platform",
     "PlatformManager",
     "SessionMeta",
@@ -75,6 +80,8 @@ __all__ = [
     "ThreadPoolScheduler",
     "Translate",
     "TranslateManager",
+    "export_table",
+    "import_table",
     "open_database",
 ]
 
