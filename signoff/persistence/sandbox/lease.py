@@ -50,10 +50,13 @@ class Lease:
             self._session = Session(connection, expire_on_commit=False)
         return self._session
 
-    def flush(self) -> None:
-        """Send what the session still holds."""
-        if self._session is not None:
-            self._session.commit()
+    def flush(self) -> bool:
+        """Send what the session still holds, and say whether it held anything."""
+        if self._session is None:
+            return False
+        held = bool(self._session.new or self._session.dirty)
+        self._session.commit()
+        return held
 
     def keep_alive(self) -> None:
         if self._lock.acquire(blocking=False):  # otherwise a statement is running, which is sign enough

@@ -1,0 +1,139 @@
+"""Whether a row that the real run changed is one that was approved."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from signoff.persistence.sandbox.interface import Sandbox
+from signoff.tools.previews import clocks
+from signoff.tools.previews.effects import Effect, RowChange
+from signoff.tools.previews.identifiers import UUID, UUIDS, canonical
+from signoff.tools.previews.listed import moves_alike
+from signoff.tools.previews.marking import Mark
+from signoff.tools.previews.values import plain
+
+Approved = dict[str, Any]
+"""A row of a preview's `recheck`."""
+
+_MADE_UP = re.compile(f"({UUID}|{clocks.TIME})")
+_SAME_SHIFT = 1e-4
+
+
+class Matcher:
+    """Compares rows, and holds each generated value to the one that took its place in an earlier row."""
+
+    def __init__(self, recheck: dict[str, Any], effect: Effect, sandbox: Sandbox) -> None:
+        self._then, self._now = recheck["window"], effect.window
+        self._uuids = set(recheck["uuids"])
+        self._sandbox = sandbox
+        self._bound: dict[tuple[Any, ...], Any] = {}
+        self._proposed: dict[tuple[Any, ...], Any] = {}
+        self._new: dict[tuple[str, str], set[Any]] = defaultdict(set)
+        for row in effect.rows:
+            for column, value in (row.after or {}).items() if row.op == "insert" else ():
+                self._new[row.table.name, column].add(value)
+        self._pointed_to = {
+            (target["table"], target["column"])
+            for row in recheck["rows"]
+            for mark in row["marks"].values()
+            for target in mark.get("to", ())
+        }
+
+    def accepts(self, approved: Approved, row: RowChange) -> bool:
+        """Whether the rows match. If they do, their generated values are bound to each other from now on."""
+        columns = approved["before"] or approved["after"]
+        self._proposed = {}
+        if columns.keys() != {*row.table.columns} or not all(self._fits(approved, row, name) for name in columns):
+            return False
+        self._bound.update(self._proposed)
+        return True
+
+    def unlike(self, approved: Approved, row: RowChange) -> list[str]:
+        """The columns of both rows that do not match."""
+        columns = approved["before"] or approved["after"]
+        self._proposed = {}
+        return [name for name in row.table.columns if name in columns and not self._fits(approved, row, name)]
+
+    def _fits(self, approved: Approved, row: RowChange, column: str) -> bool:
+        was, would_be, before, after = (
+            side and side[column] for side in (approved["before"], approved["after"], row.before, row.after)
+        )
+        mark = approved["marks"].get(column)
+        if mark is None and was == before and would_be == after:
+            return True
+        kind = mark and mark["is"]
+        wrote = row.op == "insert" or (row.op == "update" and was != would_be)
+        writes = row.op == "insert" or (row.op == "update" and before != after)
+        if kind == "computed":
+            return True
+        if kind == "relative":
+            return (was, would_be) == (before, after) or moves_alike((was, would_be), (before, after))
+        if kind == "listed":
+            return self._stands_for((row.table.name, column), would_be, after)
+        if kind == "key":
+            return (row.numbered or would_be == after) and self._stands_for((row.table.name, column), would_be, after)
+        if column in approved["met"]:  # an earlier call of the round made this value, and has since made it anew
+            if not (wrote or writes):
+                return True
+            was = before
+        if kind == "reference":
+            return was == before and self._points_alike(mark, would_be, after)
+        if (wrote or writes) and self._follows_clock(column, kind == "clock", (was, would_be), (before, after)):
+            return True
+        return was == before and self._reads_alike(would_be, after)
+
+    def _follows_clock(self, column: str, marked: bool, approved: tuple[Any, Any], now: tuple[Any, Any]) -> bool:
+        was, would_be = (clocks.moment(column, value, self._then) for value in approved)
+        before, after = (clocks.moment(column, value, self._now) for value in now)
+        if would_be is None or after is None or not clocks.keeps_distance(would_be, self._then, after, self._now):
+            return False
+        if approved[0] == now[0] or (marked and clocks.is_now(would_be, self._then)):
+            return True
+        # It replaces another time than it did. That is let pass only for a value that surely came from the clock, and
+        # not from the arguments or from the time that it replaces.
+        shifted = was is not None and before is not None and abs((after - before) - (would_be - was)) < _SAME_SHIFT
+        return not shifted and (marked or would_be != after or clocks.is_now(would_be, self._then))
+
+    def _reads_alike(self, approved: Any, now: Any) -> bool:
+        """Whether two values are equal, but for generated UUIDs and times in their text."""
+        if not (isinstance(approved, str) and isinstance(now, str)):
+            return bool(approved == now)
+        old, new = _MADE_UP.split(approved), _MADE_UP.split(now)
+        if old[::2] != new[::2]:
+            return False
+        for one, other in zip(old[1::2], new[1::2], strict=True):
+            uuids = bool(UUIDS.fullmatch(one)) + bool(UUIDS.fullmatch(other))
+            if uuids == 2 and canonical(one) in self._uuids:
+                alike = self._bind("uuid", canonical(one), canonical(other))
+            else:
+                alike = one == other or (
+                    not uuids and clocks.keeps_distance(clocks.parse(one), self._then, clocks.parse(other), self._now)
+                )
+            if not alike:
+                return False
+        return True
+
+    def _points_alike(self, mark: Mark, approved: Any, now: Any) -> bool:
+        if approved == now and not mark["declared"]:
+            return True  # the column's name was only a hint
+        for target in mark["to"]:
+            place = target["table"], target["column"]
+            if target["like"] is None:
+                if now in self._new[place] and self._bind(place, approved, now):
+                    return True
+            elif found := self._sandbox.find(*place, now):
+                same = all(plain(found.get(column)) == value for column, value in target["like"].items())
+                if same and self._bind(("earlier", place), approved, now):
+                    return True
+        return False
+
+    def _stands_for(self, place: tuple[str, str], approved: Any, now: Any) -> bool:
+        return place not in self._pointed_to or self._bind(place, approved, now)
+
+    def _bind(self, kind: Any, approved: Any, now: Any) -> bool:
+        """Pair two values, unless either is paired with another."""
+        pairs = {(kind, "approved", approved): now, (kind, "now", now): approved}
+        if any(self._proposed.get(key, self._bound.get(key, value)) != value for key, value in pairs.items()):
+            return False
+        self._proposed.update(pairs)
+        return True
