@@ -1,8 +1,9 @@
 """The base of the CRM's models, and the kinds of value that their columns hold."""
 
+import copy
 import dataclasses
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, JsonValue, PlainSerializer, StringConstraints
 from sqlalchemy import JSON, Dialect, TypeDecorator
@@ -23,6 +24,13 @@ class Row(SQLModel, registry=registry()):
             state = self.__dict__.copy()
             self.__pydantic_validator__.validate_python(fields, self_instance=self)
             self.__dict__.update(state)
+
+    def __copy__(self) -> Self:
+        # Pydantic's copy would share SQLAlchemy's state with the original, and break once that is gone.
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields})
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return type(self)(**{name: copy.deepcopy(getattr(self, name), memo) for name in type(self).model_fields})
 
 
 def utc_now() -> datetime:

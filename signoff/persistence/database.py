@@ -118,12 +118,10 @@ def open_database(location: Location = None) -> Database:
     if (database := _open.get(name)) and database.is_current():
         return database
     with _opening:
-        if database := _open.get(name):
-            if database.is_current():
-                return database
-            _open.pop(name).close()
-        for other in [other for other in _open.values() if not other.is_current()]:
-            del _open[other.location]
+        for stale in [other for other in _open.values() if not other.is_current()]:
+            _open.pop(stale.location).close()
+        if name in _open:
+            return _open[name]
         # A process that visits many databases must not run out of file descriptors.
         for other in list(_open.values())[:-_KEPT_WARM]:
             other.rest()

@@ -15,10 +15,10 @@ from signoff.persistence.tags import extra_of
 def merge(store: Store, kept: Values, duplicate: Values) -> Values:
     for column in referrers(store.connection, "customer"):
         assert isinstance(column.table, sa.TableClause)
+        move = sa.update(column.table).where(column == duplicate["cid"]).values({column: kept["cid"]})
         try:
-            store.connection.execute(
-                sa.update(column.table).where(column == duplicate["cid"]).values({column: kept["cid"]})
-            )
+            # A table's own ON CONFLICT REPLACE or IGNORE would drop one of two rows without a word.
+            store.connection.execute(move.prefix_with("OR ABORT", dialect="sqlite"))
         except IntegrityError as error:
             raise InvalidInputError(
                 f"Cannot move the rows of {column} from customer {duplicate['cid']} to {kept['cid']}: {error.orig}.",
