@@ -1,0 +1,24 @@
+"""`signoff graph`."""
+
+from typing import Annotated
+
+import typer
+
+from signoff.cli import output
+from signoff.cli.options import options, pipeline
+
+
+def graph(apid: Annotated[str, typer.Argument(metavar="APID", help="A stored preset.")]) -> None:
+    """Print a preset's graph as Mermaid. It needs no level and no key.
+
+    Examples:
+      signoff graph shop > shop.mmd
+      signoff --json graph shop
+    """
+    runner = pipeline().runner
+    drawn = runner.graph_of(runner.resolver.resolve(apid, with_model=False)).get_graph()
+    if options.json:
+        edges = [{"source": edge.source, "target": edge.target} for edge in drawn.edges]
+        output.emit({"nodes": list(drawn.nodes), "edges": edges, "mermaid": drawn.draw_mermaid()}, "")
+    else:
+        output.write(drawn.draw_mermaid())

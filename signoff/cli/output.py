@@ -1,0 +1,96 @@
+"""Printing a command's result, and its exit code."""
+
+import re
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from signoff.cli.options import options
+from signoff.cli.streams import streams
+from signoff.errors import AgentPipelineError
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+# JSON may hold these as they are, but a terminal would obey them.
+_OBEYED = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+class Exit(IntEnum):
+    """The exit codes. End a command with `raise typer.Exit(Exit.PAUSED)`."""
+
+    DONE = 0
+    ERROR = 1
+    USAGE = 2
+    PAUSED = 3
+    LIMIT = 4
+    INTERRUPTED = 130
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """Where text for people goes: standard output, or standard error under `--json`."""
+    from signoff.display.terminal import make_console
+
+    return make_console(sys.stderr if stderr or options.json else streams.stdout)
+
+
+def emit(value: Any, render: "Callable[[], RenderableType] | str") -> None:
+    """Print the result: `value` under `--json`, and otherwise a sentence or what `render` returns."""
+    if options.json:
+        write(json_line(value))
+    else:
+        say(render if isinstance(render, str) else render())
+
+
+def say(what: "RenderableType", style: str = "", *, stderr: bool = False) -> None:
+    """Print for people. A string is made safe, and is not wrapped, so that a command in it can be copied."""
+    from signoff.display.terminal import text
+
+    if isinstance(what, str):
+        console(stderr=stderr).print(text(what, style), soft_wrap=True)
+    else:
+        console(stderr=stderr).print(what)
+
+
+def note(message: str, style: str = "dim") -> None:
+    """Print progress, a warning or advice on standard error."""
+    say(message, style, stderr=True)
+
+
+def write(data: str) -> None:
+    """Write a document to standard output as it is, in UTF-8."""
+    streams.stdout.flush()
+    streams.stdout.buffer.write(data.encode())
+    streams.stdout.buffer.flush()
+
+
+def json_line(value: Any) -> str:
+    """One line of JSON. Signoff's own models take the form that they have over HTTP."""
+    from signoff.encoding import dumps
+
+    return _OBEYED.sub(lambda found: f"\\u{ord(found[0]):04x}", dumps(_jsonable(value))) + "\n"
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise with an install hint unless these modules, which the extra brings, are there."""
+    for module in modules:
+        try:
+            found = find_spec(module)
+        except ModuleNotFoundError:  # its parent package is missing
+            found = None
+        if found is None:
+            raise AgentPipelineError(
+                f"This needs the `{extra}` extra, and {module} is not installed.",
+                hint=f"Install it with: pip install 'signoff[{extra}]'",
+            )
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _jsonable(item) for key, item in value.items()}
+    # A table row is left to `dumps`, which masks its secrets.
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") and not hasattr(value, "__mapper__") else value

@@ -1,0 +1,1 @@
+"""How results and approvals look. Text from users, models, tools and rows always stays text."""
