@@ -1,9 +1,10 @@
 """The session of the tool that is running, which managers join so that nothing escapes its transaction."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from signoff.errors import InvalidInputError
@@ -23,9 +24,11 @@ class ToolSession:
     writable: bool
     """Whether this is a database tool."""
     joinable: bool = True
-    """Whether managers work in `session`, which belongs to the tool's own thread."""
+    """Whether managers work in `session`, which ends with the tool."""
+    lock: "threading.RLock" = field(default_factory=threading.RLock, compare=False)
+    """Lets a tool call managers from several threads, although a session serves one at a time."""
 
-    def on_another_thread(self) -> "ToolSession":
+    def for_background_job(self) -> "ToolSession":
         return replace(self, joinable=False)
 
 
@@ -58,15 +61,14 @@ def session_for(database: Database, *, write: bool = False) -> Iterator["Session
             "This tool may only read, and a manager tried to write.", hint="Declare it with effect='database'."
         )
     if tool is not None and tool.joinable and tool.database is database:
-        session = tool.session()
-        session.flush()
-        if not write:
-            yield session
-            return
-        # A tool may catch a manager's error and go on, and must not keep half of that call.
-        with session.begin_nested():
-            yield session
-        session.expire_all()  # managers write past the objects that the tool has loaded
+        with tool.lock:
+            session = tool.session()
+            session.flush()
+            # A tool may catch a manager's error and go on, and must not keep half of that call.
+            with session.begin_nested() if write else nullcontext():
+                yield session
+            if write:
+                session.expire_all()  # managers write past the objects that the tool has loaded
         return
     with Session(database.engine, expire_on_commit=False) as session, session.begin():
         if write:

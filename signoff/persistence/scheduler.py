@@ -38,7 +38,7 @@ class ThreadPoolScheduler:
 
         def job() -> T:
             # A tool that may not write does not gain the right by handing the work to another thread.
-            token = current_tool_session.set(tool and tool.on_another_thread())
+            token = current_tool_session.set(tool and tool.for_background_job())
             try:
                 return func(*args, **kwargs)
             finally:

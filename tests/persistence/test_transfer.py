@@ -3,8 +3,7 @@ from datetime import UTC, date, datetime
 
 import openpyxl
 import pytest
-from hypothesis import HealthCheck, example, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, example, given, settings, strategies as st
 
 from signoff.errors import InvalidInputError
 from signoff.persistence import Customer, CustomerManager, export_table, import_table, open_database

@@ -61,7 +61,7 @@ def make_engine(database: "SqliteDatabase") -> Engine:
         connection.isolation_level = "IMMEDIATE"
         return connection
 
-    return create_engine(
+    engine = create_engine(
         URL.create("sqlite", database=database.location),
         creator=connect,
         poolclass=QueuePool,
@@ -69,3 +69,6 @@ def make_engine(database: "SqliteDatabase") -> Engine:
         pool_use_lifo=True,
         hide_parameters=True,  # one of them may be an API key
     )
+    # The dialect learns about the database on first connection, and tools' sessions bring connections of their own.
+    engine.connect().close()
+    return engine
