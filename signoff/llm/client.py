@@ -2,6 +2,8 @@
 
 from typing import Any, Self
 
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langchain_openai.chat_models.base import BaseChatOpenAI
 from pydantic import Field, model_validator
@@ -30,6 +32,12 @@ class OpenAICompatibleLLMClient(Bridge, BaseChatOpenAI):
     def validate_environment(self) -> Self:
         """Make no SDK client, and read no OPENAI_ variable: those belong to another provider."""
         return self
+
+    def with_structured_output(self, schema: Any = None, **options: Any) -> Runnable[LanguageModelInput, Any]:
+        if options.get("method") == "json_schema" and isinstance(schema, type):
+            # The stock parser for a class expects the OpenAI SDK to have parsed the answer. This one reads the text.
+            options |= {"method": "json_mode", "strict": None, "response_format": schema}
+        return super().with_structured_output(schema, **options)
 
     def _source(self, stop: list[str] | None, options: dict[str, Any]) -> tuple[Source, str | None]:
         given = {**self._default_params, **({"stop": stop} if stop else {}), **options}

@@ -4,7 +4,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
 
-from signoff.llm.draft import Draft, to_json, usage_of
+from signoff.encoding import dumps
+from signoff.llm.draft import Draft, usage_of
 from signoff.llm.failures import refusal
 from signoff.llm.providers import Provider
 from signoff.results import Usage
@@ -38,7 +39,7 @@ def items(message: BaseMessage, provider: Provider) -> list[dict[str, Any]]:
 
 def _assistant(message: AIMessage, provider: Provider) -> list[dict[str, Any]]:
     text, extra = str(message.text), message.additional_kwargs
-    calls = [(call["id"], call["name"], to_json(call["args"])) for call in message.tool_calls]
+    calls = [(call["id"], call["name"], dumps(call["args"])) for call in message.tool_calls]
     calls += [(call["id"], call["name"] or "unknown", "{}") for call in message.invalid_tool_calls]
     if not calls and not text.strip():
         return []
@@ -85,7 +86,7 @@ def _read_message(message: dict[str, Any], draft: Draft, *, whole: bool) -> None
         if len(message) == 1:
             return
     if refused := message.get("refusal"):
-        draft.text.append(refused)
+        draft.text.append(str(refused))
     for name in _REASONING:
         if (thought := message.get(name)) and isinstance(thought, str):
             draft.reasoning.append(thought)

@@ -1,16 +1,14 @@
 """A reply while it arrives, whatever protocol brings it."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
+from signoff.encoding import dumps
 from signoff.llm.failures import Failure
 from signoff.llm.reply import Delta, RawCall, Reply
 from signoff.results import Usage
-
-to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length"}
 _FILTERED = {"content_filter", "sensitive", "safety"}
@@ -62,7 +60,7 @@ class Draft:
         self.fragments += 1
         call_id, name = str(call_id or ""), str(name or "")
         if not isinstance(arguments, str):
-            arguments = "" if arguments is None else to_json(arguments)
+            arguments = "" if arguments is None else dumps(arguments)
         call = self._open.get(index)
         if call is None or (call_id and call.id and call_id != call.id and (name or call.is_whole())):
             call = self._start(index)

@@ -81,7 +81,7 @@ def refusal(status: int | None, body: Any, headers: Mapping[str, str] | None = N
     hint = f"It asks for a wait of {wait:.0f} seconds." if wait >= 1 else _HINTS.get(status or 0)
     if status and 300 <= status < 400:
         hint = "Set the level's base_url to where it redirects: the key is not sent on."
-    return Failure(f"answered with an error{detail}", hint, passing=passing or (status or 0) >= 500, wait=wait)
+    return Failure(f"failed{detail}", hint, passing=passing or (status or 0) >= 500, wait=wait)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

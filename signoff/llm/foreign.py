@@ -1,14 +1,17 @@
 """Any other LangChain chat model as a source of replies. Its timeouts and retries are its own."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
+from contextvars import Context, copy_context
 from typing import Any
 
 import orjson
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, BaseMessageChunk
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers.context import _configure_hooks
 from pydantic import SecretStr
 
 from signoff.errors import AgentPresetResolutionError, LLMInvocationError
@@ -39,32 +42,48 @@ class Foreign:
             with contextlib.suppress(NotImplementedError):  # LangChain's fakes play calls without being told of tools
                 self._client = client.bind_tools(tools)
 
+    def _streams(self, wanted: bool) -> bool:
+        if getattr(type(self.inner), "_stream", None) is GenericFakeChatModel._stream:
+            return False  # its stream leaves out the tool calls
+        # With `streaming` set, `invoke` would join the chunks itself and complete cut arguments by guessing.
+        return wanted or getattr(self.inner, "streaming", False) is True
+
     def ask(self, messages: Sequence[BaseMessage], stream: bool) -> Pieces:
-        reading = _Reading()
+        reading, prompt, context = _Reading(), _prompt(messages), _unobserved()
         with self._guard():
-            prompt = _prompt(messages)
-            if not stream:
-                reading.take(self._client.invoke(prompt, _unobserved()))
+            if self._streams(stream):
+                chunks = self._client.stream(prompt)
             else:
-                for chunk in self._client.stream(prompt, _unobserved()):
-                    reading.take(chunk)
-                    yield from reading.draft.deltas()
+                chunks = iter([context.run(self._client.invoke, prompt)])
+            while (chunk := context.run(next, chunks, None)) is not None:
+                reading.take(chunk)
+                yield from reading.draft.deltas() if stream else ()
             reply = reading.reply()
         yield reply
 
     async def aask(self, messages: Sequence[BaseMessage], stream: bool) -> AsyncPieces:
-        reading = _Reading()
-        with self._guard():
-            prompt = _prompt(messages)
-            if not stream:
-                reading.take(await self._client.ainvoke(prompt, _unobserved()))
+        reading, prompt, context = _Reading(), _prompt(messages), _unobserved()
+        inbox: asyncio.Queue[BaseMessage | None] = asyncio.Queue()
+
+        async def fetch() -> None:
+            if self._streams(stream):
+                async for chunk in self._client.astream(prompt):
+                    inbox.put_nowait(chunk)
             else:
-                async with contextlib.aclosing(self._client.astream(prompt, _unobserved())) as chunks:
-                    async for chunk in chunks:
-                        reading.take(chunk)
-                        for delta in reading.draft.deltas():
-                            yield delta
-            reply = reading.reply()
+                inbox.put_nowait(await self._client.ainvoke(prompt))
+
+        task = asyncio.create_task(fetch(), context=context)
+        task.add_done_callback(lambda _: inbox.put_nowait(None))
+        try:
+            with self._guard():
+                while (chunk := await inbox.get()) is not None:
+                    reading.take(chunk)
+                    for delta in reading.draft.deltas() if stream else ():
+                        yield delta
+                await task
+                reply = reading.reply()
+        finally:
+            task.cancel()
         yield reply
 
     @contextlib.contextmanager
@@ -82,9 +101,13 @@ class Foreign:
                 final.__context__ = None  # the client's own error may hold the key
 
 
-def _unobserved() -> RunnableConfig:
-    # The caller's callbacks hear of this call once, from `Model`, with our message id.
-    return {"callbacks": []}
+def _unobserved() -> Context:
+    """The caller's context without its callbacks, which hear of this call once: from `Model`, with our message id."""
+    context = copy_context()
+    context.run(var_child_runnable_config.set, None)
+    for variable, *_ in _configure_hooks:
+        context.run(variable.set, None)
+    return context
 
 
 def _failure(error: Exception) -> Failure:
@@ -157,7 +180,11 @@ class _Reading:
         for name, value in extra.items():
             with contextlib.suppress(TypeError):  # what is not JSON cannot be stored
                 draft.extra[name] = orjson.loads(orjson.dumps(value))
-        return draft.reply()
+        extras = draft.extra.pop("call_extras", ())
+        reply = draft.reply()
+        for call, own in zip(reply.calls, extras, strict=False):
+            call.extra = own
+        return reply
 
 
 def _thought(block: str | dict[str, Any]) -> str | None:

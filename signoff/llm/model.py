@@ -8,9 +8,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
+from signoff.encoding import dumps
 from signoff.errors import AgentPresetResolutionError
 from signoff.llm.bridge import Observed, is_observed
-from signoff.llm.draft import to_json
 from signoff.llm.failures import Failure
 from signoff.llm.foreign import Foreign
 from signoff.llm.levels import LLMConfig
@@ -69,7 +69,7 @@ class Model:
         parts = (levels[0].system_prompt if levels else None, system_prompt, output.instruction if output else None)
         self._prompt = "\n\n".join(part for part in parts if part and part.strip())
         self._tools = tools
-        self._tool_tokens = estimate_text(to_json(tools)) if tools else 0
+        self._tool_tokens = estimate_text(dumps(tools)) if tools else 0
         self._bare = [SystemMessage(self._prompt)] if self._prompt else []
         self.fixed_tokens = self.opening_tokens(None)
         """The estimate for what every request carries: the system prompts and the tools."""

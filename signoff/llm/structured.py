@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
+from signoff.encoding import dumps
 from signoff.errors import AgentPresetResolutionError
-from signoff.llm.draft import to_json
 
 _AGAIN = "Answer again with only the corrected JSON."
 _classes: dict[str, type[BaseModel]] = {}
@@ -44,9 +44,8 @@ class OutputSchema:
     @property
     def instruction(self) -> str:
         """What the system prompt says about the answer."""
-        return (
-            "Give your final answer as json that matches this JSON Schema, with no other text around it:\n"
-            + to_json(self.json_schema)
+        return "Give your final answer as json that matches this JSON Schema, with no other text around it:\n" + dumps(
+            self.json_schema
         )
 
     def response_format(self, kind: str | None) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
-from signoff.llm.draft import to_json
+from signoff.encoding import dumps
 from signoff.llm.tokens import estimate_text, truncate
 
 _SPEAKERS = {"human": "User", "ai": "Assistant", "tool": "Tool result"}
@@ -39,5 +39,5 @@ def summary_request(previous: str | None, messages: Sequence[BaseMessage], conte
 
 def _line(message: BaseMessage) -> str:
     calls = message.tool_calls if isinstance(message, AIMessage) else ()
-    called = "".join(f" [calls {call['name']} {to_json(call['args'])}]" for call in calls)
+    called = "".join(f" [calls {call['name']} {dumps(call['args'])}]" for call in calls)
     return f"{_SPEAKERS.get(message.type, 'Message')}: {message.text}{called}"

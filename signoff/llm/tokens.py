@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from signoff.llm.draft import to_json
+from signoff.encoding import dumps
 from signoff.messages import memo
 
 _PER_MESSAGE = 5
@@ -16,7 +16,7 @@ _PER_ATTACHMENT = 1_600
 
 def _classes() -> bytes:
     table = bytearray(b"." * 128 + b"-" * 64 + b"2" * 32 + b"3" * 16 + b"4" * 16)  # UTF-8: a tail, or a length
-    table[0xE3:0xEA] = b"C" * 7
+    table[0xE3:0xEA] = b"C" * 7  # Chinese and Japanese
     table[0xEF] = ord("C")
     for members, name in (
         (string.ascii_lowercase, "a"),
@@ -32,22 +32,25 @@ def _classes() -> bytes:
 
 _CLASSES = _classes()
 _WEIGHTS = (
-    (b"a", 0.2),
-    (b"A", 0.5),
-    (b"0", 1.0),
-    (b".", 0.75),
-    (b" ", 0.1),
-    (b"n", 0.8),
-    (b"C", 1.05),
-    (b"2", 0.6),
-    (b"3", 1.2),
-    (b"4", 2.5),
-    # Where a token is all but sure to begin.
-    (b" a", 0.2),
-    (b" 0", 0.9),
-    (b"0a", 0.9),
-    (b"0A", 0.6),
-    (b"aA", 1.0),
+    # Tokens for each character of a class. benchmarks/tokens.py shows the error.
+    (b"a", 0.18),
+    (b"A", 0.35),
+    (b"0", 0.5),
+    (b".", 0.62),
+    (b" ", 0.45),
+    (b"n", 0.9),
+    (b"C", 1.0),
+    (b"2", 0.45),
+    (b"3", 1.0),
+    (b"4", 2.2),
+    # Changes of class at which a token is all but sure to begin.
+    (b" 0", 1.3),
+    (b"0a", 1.3),
+    (b"aA", 2.0),
+    (b".0", 0.7),
+    (b" .", 0.6),
+    # Indentation is nearly free.
+    (b"  ", -0.75),
 )
 _PIECES = re.compile(r"[A-Za-z]{1,10}|\d{1,3}|[^\x00-\x7f]{1,5}")
 
@@ -68,7 +71,7 @@ def estimate_message(message: BaseMessage) -> int:
         text, tokens = str(message.text), _PER_MESSAGE
         if isinstance(message, AIMessage):
             text += str(message.additional_kwargs.get("reasoning_content") or "")
-            text += "".join(f" {call['name']} {to_json(call['args'])}" for call in message.tool_calls)
+            text += "".join(f" {call['name']} {dumps(call['args'])}" for call in message.tool_calls)
             tokens += _PER_CALL * len(message.tool_calls)
         elif isinstance(message.content, list):
             tokens += _PER_ATTACHMENT * sum(isinstance(b, dict) and b.get("type") != "text" for b in message.content)

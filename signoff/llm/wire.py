@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 import orjson
 from langchain_core.messages import BaseMessage
 
+from signoff.encoding import dumps
 from signoff.llm import completions, responses, transport
-from signoff.llm.draft import Draft, to_json
+from signoff.llm.draft import Draft
 from signoff.llm.failures import Failure, refusal
 from signoff.llm.levels import LLMConfig
 from signoff.llm.reply import AsyncPieces, Delta, Pieces, Reply
@@ -44,7 +45,7 @@ class Wire:
         given = {"model": config.model_name, **level, **options, **(config.extra_body or {})}
         # A null in extra_body takes a field away, for a server that refuses one of ours.
         self._heads = [
-            _encode({**protocol.fields({k: v for k, v in fields.items() if v is not None}, provider)})[:-1]
+            dumps(protocol.fields({k: v for k, v in fields.items() if v is not None}, provider)).encode()[:-1]
             + f',"{protocol.MESSAGES}":['.encode()
             for fields in (given | {"stream_options": None}, protocol.STREAMING | given)
         ]
@@ -61,7 +62,7 @@ class Wire:
             known = memo(message)
             part = known.get(key)
             if part is None:
-                part = known[key] = _encode(self._protocol.items(message, self._provider))[1:-1]
+                part = known[key] = dumps(self._protocol.items(message, self._provider))[1:-1].encode()
             if part:
                 parts.append(part)
         body = b"".join((self._heads[stream], b",".join(parts), b"]}"))
@@ -177,7 +178,3 @@ class Wire:
                 send(delta)  # type: ignore[misc]
         if not draft.finish:
             raise Failure("broke off its stream before the reply was finished", "Try again.", passing=True)
-
-
-def _encode(value: Any) -> bytes:
-    return to_json(value).encode(errors="replace")

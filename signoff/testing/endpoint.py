@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import ssl
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -31,6 +32,7 @@ class Endpoint:
         chunk_delay: float = 0,
         context: int | None = None,
         api_key: str | None = None,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         """Past `context` tokens it overflows in the provider's way. With `api_key` it refuses any other key."""
         if provider not in MANNERS:
@@ -51,12 +53,13 @@ class Endpoint:
         """Set when a client leaves in the middle of an answer."""
         self.spent_credit = MANNERS[provider].spent
         """The provider's error for an empty account, to put in a script."""
+        self._tls = tls
         self._manners = MANNERS[provider]
         self._script = Script(replies)
 
     def __enter__(self) -> Self:
         self._server = _Server(self)
-        self.url = f"http://127.0.0.1:{self._server.server_address[1]}/v1"
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._server.server_address[1]}/v1"
         self._thread = threading.Thread(target=self._server.serve, name="signoff-endpoint", daemon=True)
         self._thread.start()
         return self
@@ -126,6 +129,12 @@ class _Server(ThreadingHTTPServer):
     def server_bind(self) -> None:
         self.socket.bind(self.server_address)  # without the stock look-up of this host's name, which can take seconds
         self.server_address = self.socket.getsockname()
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        request, address = super().get_request()
+        if tls := self.endpoint._tls:
+            request = tls.wrap_socket(request, server_side=True, do_handshake_on_connect=False)
+        return request, address
 
     def serve(self) -> None:
         while not self.closing.is_set():

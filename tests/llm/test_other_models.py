@@ -1,0 +1,197 @@
+import asyncio
+import traceback
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler, UsageMetadataCallbackHandler, get_usage_metadata_callback
+from langchain_core.language_models import FakeListChatModel, FakeMessagesListChatModel, GenericFakeChatModel
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
+from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
+from pydantic import BaseModel
+
+from signoff.errors import AgentPresetResolutionError, LLMInvocationError
+from signoff.llm.client import OpenAICompatibleLLMClient
+from signoff.llm.levels import LLMConfig
+from signoff.llm.reply import ContextOverflow
+from signoff.testing import Call, Endpoint, Raw, Say, ScriptedModel, call
+from tests.llm.support import DONE, PAY, WAYS, answered, ask, fragment, model_of, said
+
+
+def stock(endpoint, key="key", **options):
+    return ChatOpenAI(base_url=endpoint.url, api_key=key, model="gpt-4o", max_retries=0, **options)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_fake_without_tools_or_usage_works(way):
+    reply = ask(model_of(client=FakeListChatModel(responses=["Hello"])), way=way)
+    assert (reply.text, reply.usage, reply.cost) == ("Hello", None, None)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "fake", [lambda m: FakeMessagesListChatModel(responses=[m]), lambda m: GenericFakeChatModel(messages=iter([m]))]
+)
+def test_a_fakes_calls_arrive(way, fake):
+    message = AIMessage("On it", tool_calls=[{"id": "a", "name": "pay", "args": {"amount": 1}}])
+    reply = ask(model_of(client=fake(message)), way=way)
+    assert [(each.name, each.arguments.replace(" ", "")) for each in reply.calls] == [("pay", '{"amount":1}')]
+
+
+def test_signed_thinking_blocks_go_back_to_the_model():
+    thinking = {"type": "thinking", "thinking": "Pay.", "signature": "abc"}
+    blocks = [thinking, {"type": "text", "text": "On it"}, {"type": "tool_use", "id": "a", "name": "pay", "input": {}}]
+    message = AIMessage(
+        blocks, tool_calls=[{"id": "a", "name": "pay", "args": {}}], additional_kwargs={"odd": object()}
+    )
+    reply = ask(model_of(client=FakeMessagesListChatModel(responses=[message])))
+    assert (reply.text, reply.extra) == ("On it", {"reasoning_content": "Pay.", "reasoning_blocks": [thinking]})
+    second = ScriptedModel(["Paid."])
+    ask(model_of(client=second), [AIMessage(""), *answered(reply)])
+    assert [each.type for each in second.requests[0]] == ["system", "human", "ai", "tool"]
+    assert second.requests[0][2].content == blocks[:2]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_stock_chat_openai_works_and_is_not_trusted_with_cut_calls(way):
+    with Endpoint([Say(calls=[call("pay")], finish="length")]) as endpoint:
+        second = ask(model_of(client=stock(endpoint)), way=way)
+    with Endpoint([[call("pay", amount=1), Call("pay", '{"amount": 12')]]) as endpoint:
+        model = model_of(client=stock(endpoint, stream_usage=True))
+        first = ask(model, way=way)
+    assert [each.arguments.replace(" ", "") for each in first.calls] == ['{"amount":1}', '{"amount":12']
+    assert first.usage.input_tokens > 0 and not model.priced
+    assert (second.finish, second.calls) == ("length", [])
+    assert endpoint.requests[0]["tools"][0]["function"]["name"] == "pay"
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("arguments", ["", '{"amount": 12'])
+def test_another_models_stream_that_ends_inside_a_call_gives_none(arguments, way):
+    with Endpoint([Raw([fragment(arguments, "pay", "a"), DONE])]) as endpoint, pytest.raises(LLMInvocationError):
+        ask(model_of(client=stock(endpoint, streaming=True)), way=way)
+
+
+def test_another_models_errors_are_ours_and_hold_no_key():
+    key = "wrong" + "-0123456789"
+    with Endpoint([], "llamacpp", context=50, api_key="key") as endpoint:
+        with pytest.raises(ContextOverflow):
+            ask(model_of(client=stock(endpoint)), "word " * 500)
+        with pytest.raises(LLMInvocationError, match="401") as caught:
+            ask(model_of(client=stock(endpoint, key)))
+    assert key not in "".join(traceback.format_exception(caught.value))
+    assert caught.value.__context__ is None
+
+
+def test_a_client_takes_its_levels_prompt_window_and_prices_but_needs_no_key():
+    level = LLMConfig("https://api.deepseek.com", "", "deepseek-chat", "Level.", 900, prices={"input": 1, "output": 2})
+    client = ScriptedModel([Say("Hi", input_tokens=100, output_tokens=10)])
+    model = model_of(level, client)
+    assert (model.context, float(ask(model).cost)) == (900, 0.00012)
+    assert client.requests[0][0].text == "Level.\n\nBe brief."
+    assert client.tools == [PAY]
+
+
+@pytest.mark.parametrize("client", [None, "gpt-4o"])
+def test_what_is_no_model_is_refused(client):
+    with pytest.raises(AgentPresetResolutionError):
+        model_of(client=client)
+
+
+@pytest.fixture(params=["level", "client"])
+def talker(request):
+    reply = Say("Hello there", [call("pay", amount=1)], reasoning="Greet.")
+    with Endpoint([reply]) as endpoint:
+        model = model_of(endpoint.config()) if request.param == "level" else model_of(client=ScriptedModel([reply]))
+        yield model, endpoint
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_callbacks_hear_of_a_call_once(talker, way):
+    class Starts(BaseCallbackHandler):
+        def on_chat_model_start(self, serialized, messages, **_):
+            heard.append([each.text for each in messages[0]])
+
+    heard, seen, usage = [], [], UsageMetadataCallbackHandler()
+    reply = ask(talker[0], way=way, seen=seen, config={"callbacks": [Starts(), usage]})
+    assert heard == [["Be brief.", "Hi"]]
+    assert [each["total_tokens"] for each in usage.usage_metadata.values()] == [reply.usage.total_tokens]
+    assert said(seen) == ("Hello there" if "stream" in way else "")
+    assert all(each.get("stream", False) is ("stream" in way) for each in talker[1].requests)
+
+
+def test_ambient_callbacks_count_a_call_once(talker):
+    with get_usage_metadata_callback() as usage:
+        reply = RunnableLambda(lambda text, config: ask(talker[0], text, config=config)).invoke("Hi")
+    assert sum(each["total_tokens"] for each in usage.usage_metadata.values()) == reply.usage.total_tokens
+
+
+@pytest.mark.parametrize("sync", [True, False])
+def test_langgraphs_messages_mode_gets_the_tokens_under_our_id(talker, sync):
+    def node(state, config):
+        reply = talker[0].call(state["messages"], message_id="m1", config=config)
+        return {"messages": [AIMessage(reply.text, id="m1")]}
+
+    async def anode(state, config):
+        reply = await talker[0].acall(state["messages"], message_id="m1", config=config)
+        return {"messages": [AIMessage(reply.text, id="m1")]}
+
+    async def collect(stream):
+        return [each async for each in stream]
+
+    graph = StateGraph(MessagesState).add_node("llm", node if sync else anode).add_edge(START, "llm").compile()
+    stream = (graph.stream if sync else graph.astream)({"messages": ["Hi"]}, stream_mode="messages")
+    first, *rest = [chunk for chunk, _ in (stream if sync else asyncio.run(collect(stream)))]
+    whole = first + rest
+    assert {each.id for each in (first, *rest)} == {"m1"}
+    assert (whole.text, whole.additional_kwargs["reasoning_content"]) == ("Hello there", "Greet.")
+    assert whole.tool_calls[0]["args"] == {"amount": 1}
+
+
+@pytest.mark.parametrize("way", ["stream", "astream"])
+def test_a_readers_error_passes_through_callbacks_unchanged(talker, way):
+    def leave(*_):
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        ask(talker[0], way=way, on_delta=leave, config={"callbacks": [UsageMetadataCallbackHandler()]})
+
+
+def test_our_client_serves_langchain_by_itself(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "another-providers")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org")
+    script = [Say(calls=[call("pay", amount=1)], reasoning="Pay."), "Paid in full.", Call("pay", '{"amount": 12')]
+    with Endpoint(script, "deepseek", api_key="secret-key") as endpoint:
+        client = OpenAICompatibleLLMClient(endpoint.config(), top_p=0.5)
+        bound = client.bind_tools([PAY])
+        first = bound.invoke("Pay", max_tokens=9, stop=["END"])
+        history = [HumanMessage("Pay"), first, ToolMessage("ok", tool_call_id=first.tool_calls[0]["id"])]
+        assert asyncio.run(bound.ainvoke(history)).text == "Paid in full."
+        *_, last = bound.stream("Again")
+    assert last.tool_calls == [] and len(last.invalid_tool_calls) == 1
+    assert endpoint.requests[0].keys() == {"model", "top_p", "max_tokens", "stop", "tools", "messages"}
+    assert endpoint.requests[1]["messages"][1]["reasoning_content"] == "Pay."
+    assert "openai-organization" not in endpoint.headers[0]
+    assert "secret-key" not in f"{client!r} {client.model_dump()} {client.to_json()} {client._get_invocation_params()}"
+
+
+@pytest.mark.parametrize("method", ["function_calling", "json_mode", "json_schema"])
+def test_our_client_gives_structured_output(method):
+    class Total(BaseModel):
+        amount: int
+
+    with Endpoint([call("Total", amount=3) if method == "function_calling" else '{"amount": 3}']) as endpoint:
+        client = OpenAICompatibleLLMClient(endpoint.config())
+        assert client.with_structured_output(Total, method=method).invoke("As json") == Total(amount=3)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_our_client_is_an_llm_client_like_its_level(way):
+    signed = Call("pay", extra={"signature": "abc"})
+    with Endpoint([Say(calls=[signed], reasoning="Pay."), "Paid."], "deepseek") as endpoint:
+        model = model_of(client=OpenAICompatibleLLMClient(endpoint.config(system_prompt="Level.", context=900)))
+        reply = ask(model, way=way)
+        assert ask(model, answered(reply), way).cost > 0
+    opening, _, sent_back, _ = endpoint.requests[1]["messages"]
+    assert reply.calls[0].extra == {"signature": "abc"}
+    assert (model.context, opening["content"], sent_back["reasoning_content"]) == (900, "Level.\n\nBe brief.", "Pay.")
