@@ -70,4 +70,6 @@ from .tools.definition import (
     tool as tool,
     tool_registry as tool_registry,
 )
+from .tools.toolkits.mail import configure_email_service as configure_email_service, send_email as send_email
 from .tools.toolkits.math import calculate as calculate, register_math_tools as register_math_tools
+from .tools.toolkits.weather import configure_weather_service as configure_weather_service, get_weather as get_weather

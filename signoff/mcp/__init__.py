@@ -1,0 +1,11 @@
+"""MCP in both directions: other servers' tools as ours, and a preset's tools for other clients."""
+
+from importlib.util import find_spec
+
+if find_spec("fastmcp") is None:
+    raise ModuleNotFoundError("MCP needs an extra. Install it with: pip install 'signoff[mcp]'", name="fastmcp")
+
+from signoff.mcp.client import McpTools, register_mcp_tools
+from signoff.mcp.server import create_server, serve
+
+__all__ = ["McpTools", "create_server", "register_mcp_tools", "serve"]

@@ -1,0 +1,137 @@
+import asyncio
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from fastmcp import FastMCP
+
+from signoff import AgentPipeline, AgentPreset
+from signoff.errors import InvalidInputError
+from signoff.mcp import register_mcp_tools
+from signoff.persistence import open_database
+from signoff.testing import ScriptedModel, call as ask
+from signoff.tools.context import ToolContext
+from signoff.tools.definition import find_tool, register_tool, tool_registry
+from signoff.tools.execution import start
+
+NOTES = [sys.executable, str(Path(__file__).with_name("notes_server.py"))]
+
+
+@pytest.fixture
+def call(database):
+    ctx = ToolContext(database=open_database(database), thread_id="t", run_id="r", idempotency_key="k")
+
+    def call(name, **raw):
+        tool = find_tool(name)
+        return start(tool, tool.validate(raw), ctx, loop=None).future.result(120)
+
+    return call
+
+
+@pytest.fixture
+def in_memory():
+    server = FastMCP("small")
+    server.tool(lambda: "seen", name="look", annotations={"readOnlyHint": True})
+    server.tool(lambda: "done", name="act")
+    return server
+
+
+def test_a_servers_tools_are_gated_and_share_one_session_that_survives_an_error(call):
+    with register_mcp_tools(NOTES) as tools:
+        assert tools.names == ["notes_add", "pid", "picture", "crash_once"]
+        assert {(find_tool(name).effect, find_tool(name).approval) for name in tools.names} == {("external", "single")}
+        assert find_tool("notes_add").validate({"text": "一"}).shown == {"text": "一", "times": 1}
+        assert call("notes_add", text="一").value == ["一"]
+        refused = call("notes_add", text="")
+        assert refused.error_type == "tool_error" and "cannot be empty" in refused.error
+        assert call("notes_add", text="二").value == ["一", "二"]
+        assert call("picture").text == "A dot:\n[image left out: image/png]"
+        server = call("pid").value
+    with pytest.raises(ProcessLookupError):
+        os.kill(server, 0)
+    assert "register_mcp_tools again" in call("pid").error
+
+
+def test_a_lost_reply_is_an_unknown_outcome_and_the_next_call_reconnects(call, tmp_path):
+    log = tmp_path / "log"
+    with register_mcp_tools({"mcpServers": {"notes": {"command": NOTES[0], "args": NOTES[1:]}}}):
+        assert call("crash_once", path=str(log)).error_type == "outcome_unknown"
+        assert log.read_text() == "ran\n"
+        assert call("notes_add", text="again").value == ["again"]
+
+
+def test_an_agent_asks_before_a_servers_tool_runs_and_again_when_its_reply_is_lost(database, tmp_path):
+    log = tmp_path / "log"
+    pipeline = AgentPipeline(database, llm_client=ScriptedModel([ask("crash_once", path=str(log)), "Done."]))
+    with register_mcp_tools(NOTES) as tools:
+        result = pipeline.agent(AgentPreset(apid="notes", prompt="", llm_level=1, tools=tools.names)).run("Go", "t")
+        for kind, runs in (("call", 0), ("outcome_unknown", 1)):
+            assert (result.approvals[0].kind, log.exists() and log.read_text().count("ran")) == (kind, runs)
+            pipeline.approvals.approve(result.approvals[0].id, by="mei")
+            result = pipeline.resume("t")
+    assert (result.status, result.tool_result.content) == ("completed", "survived")
+
+
+def test_a_read_whose_reply_is_lost_is_tried_again(call, tmp_path):
+    with register_mcp_tools(NOTES, options={"crash_once": {"effect": "read"}}):
+        assert call("crash_once", path=str(tmp_path / "log")).value == "survived"
+
+
+def test_over_http_a_server_that_is_down_has_not_acted_and_one_that_dies_may_have(call, listen, port, tmp_path):
+    server = listen(*NOTES, port)
+    with register_mcp_tools(f"http://127.0.0.1:{port}/mcp"):
+        assert call("crash_once", path=str(tmp_path / "log")).error_type == "outcome_unknown"
+        server.wait()
+        assert call("notes_add", text="lost").error_type == "tool_error"
+        listen(*NOTES, port)
+        assert call("notes_add", text="kept").value == ["kept"]
+        assert len(call("notes_add", text="long" * 300_000).text) > 1_200_000
+
+
+def test_hints_count_only_when_trusted_and_options_come_first(in_memory):
+    with register_mcp_tools(in_memory, prefix="a_", trust_hints=True):
+        assert (find_tool("a_look").approval, find_tool("a_act").approval) == ("auto", "single")
+    with register_mcp_tools(
+        in_memory, only=["look"], options={"look": {"effect": "external"}}, trust_hints=True
+    ) as tools:
+        assert (tools.names, find_tool("look").approval) == (["look"], "single")
+
+
+def test_it_works_where_a_loop_is_running_and_after_that_loop_has_gone(in_memory):
+    async def notebook():
+        return register_mcp_tools(in_memory)
+
+    with asyncio.run(notebook()):
+        assert find_tool("look")() == "seen"
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({}, "would replace"),
+        ({"only": ["lok"]}, "no tool 'lok'"),
+        ({"prefix": "a_", "options": {"act": {"effect": "database"}}}, "cannot be previewed"),
+    ],
+)
+def test_a_bad_registration_changes_nothing(in_memory, settings, words):
+    mine = register_tool("act", lambda: "mine")
+    with pytest.raises(InvalidInputError, match=words):
+        register_mcp_tools(in_memory, **settings)
+    assert tool_registry.list() == {"act": mine}
+
+
+def test_a_server_that_cannot_start_is_named(tmp_path):
+    with pytest.raises(ConnectionError, match="Cannot connect"):
+        register_mcp_tools([tmp_path / "missing"])
+    with pytest.raises(InvalidInputError, match="Give a URL"):
+        register_mcp_tools("python server")
+
+
+def test_a_script_that_never_closes_still_ends_quietly_with_its_server():
+    code = f"import signoff.mcp; signoff.mcp.register_mcp_tools({NOTES}); print(signoff.tool_registry.get('pid')())"
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert ended.stderr == ""
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(ended.stdout), 0)
