@@ -40,3 +40,10 @@ def sdk_database(tmp_path):
         connection.execute("PRAGMA synchronous=OFF")
         connection.executescript((DATA / "sdk-database.sql").read_text(encoding="utf-8"))
     return str(path)
+
+
+@pytest.fixture
+def desk(database):
+    from tests.desk import Desk
+
+    return Desk(database)

@@ -20,7 +20,6 @@ from signoff.nodes.invocation import CONFIG_KEY, Invocation, active
 from signoff.nodes.preset import ResolvedPreset
 from signoff.persistence.checkpoints import Saver
 from signoff.persistence.database import Location, open_database
-from signoff.persistence.journal.entries import new_id
 from signoff.persistence.models import AgentPreset
 from signoff.threads import off_loop
 
@@ -89,17 +88,11 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def _open(self, invocation: Invocation, input: Any, config: RunnableConfig | None) -> Any:
         assert self.resolved is not None
         settings = ensure_config(self.config, config)["configurable"]
-        nested, thread_id = "__pregel_task_id" in settings, settings.get("thread_id")
-        if thread_id is None and self.checkpointer and not nested:
+        door = Door(invocation, self.resolver, self.resolved, settings)
+        if settings.get("thread_id") is None and self.checkpointer and not door.nested:
             hint = 'Pass {"configurable": {"thread_id": "..."}} as the config.'
             raise InvalidInputError("The graph needs a thread to keep the conversation in.", hint=hint)
-        # A subgraph's pauses all share one checkpoint of the parent, so naming that one names none of them.
-        checkpoints = settings.get("checkpoint_map") or {}
-        invocation.named_checkpoint = bool(
-            settings.get("checkpoint_ns") in checkpoints if nested else settings.get("checkpoint_id")
-        )
-        door = Door(invocation, self.resolver, self.resolved, new_id() if thread_id is None else thread_id)
-        return door.open(input, nested=nested)
+        return door.open(input)
 
     def _attempts(self, invocation: Invocation, input: Any) -> Generator[Any]:
         yield input

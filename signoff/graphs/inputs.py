@@ -1,7 +1,7 @@
 """Finding the run that a plain LangGraph call means: a new one, or one that is entered again."""
 
+import re
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage, convert_to_messages
@@ -27,17 +27,26 @@ NO_MESSAGE: dict[str, Any] = {"messages": []}
 class Door:
     """How one call of a preset's graph gets its run."""
 
-    def __init__(self, invocation: Invocation, resolver: Resolver, resolved: ResolvedPreset, thread_id: Any) -> None:
+    def __init__(
+        self, invocation: Invocation, resolver: Resolver, resolved: ResolvedPreset, settings: Mapping[str, Any]
+    ) -> None:
         self._invocation, self._resolver, self._resolved = invocation, resolver, resolved
-        self._thread_id = check_id("thread_id", str(thread_id))
+        thread_id = settings.get("thread_id")
+        self._thread_id = new_id() if thread_id is None else check_id("thread_id", str(thread_id))
+        self.nested = "__pregel_task_id" in settings
+        attempt = getattr(settings.get("__pregel_runtime"), "execution_info", None)
+        self._retrying = attempt is not None and attempt.node_attempt > 1
+        # A subgraph's pauses all share one checkpoint of the parent, so naming that one names none of them.
+        named = settings.get("checkpoint_ns") in (settings.get("checkpoint_map") or {})
+        invocation.named_checkpoint = named if self.nested else bool(settings.get("checkpoint_id"))
 
-    def open(self, input: Any, *, nested: bool) -> Any:
+    def open(self, input: Any) -> Any:
         """Begin or claim the run if the input alone says which it is, and return the input to give LangGraph.
 
         That comes before LangGraph starts, so that a busy thread's checkpoints are left as they are.
         """
-        self._invocation.join = partial(self._join, nested)
-        if nested:
+        self._invocation.join = self._join
+        if self.nested:
             return input
         if input is None or isinstance(input, Command):
             self._resume_latest(only_unfinished=True)
@@ -50,11 +59,11 @@ class Door:
         check_paired(messages)
         return {"messages": given} if self._enter(messages) else NO_MESSAGE
 
-    def _join(self, nested: bool, state: Mapping[str, Any], config: RunnableConfig) -> None:
+    def _join(self, state: Mapping[str, Any], config: RunnableConfig) -> None:
         """Find the run from the first node's state."""
         messages: list[BaseMessage] = state.get("messages") or []
         last = (state.get("journal") or {}).get("last")
-        if nested:
+        if self.nested:
             if not messages:
                 raise InvalidInputError("The agent's graph got no messages.", hint="Give the parent a `messages` key.")
             return self._join_nested(messages[-1], config)
@@ -67,13 +76,18 @@ class Door:
     def _join_nested(self, message: BaseMessage, config: RunnableConfig) -> None:
         settings = config["configurable"]
         namespace = settings["checkpoint_ns"].rpartition("|")[0]
-        # A parent that is replayed or retried gives its tasks new ids, so the input's key leaves them out.
-        key = _input_key(message, "|".join(part.partition(":")[0] for part in namespace.split("|")))
-        with self._invocation.database.read() as sql:
-            run = runs.of_task(sql, self._thread_id, namespace) or runs.with_input(sql, self._thread_id, key)
-        if run:
-            return entry.resume(self._invocation, self._resolver, run, self._resolved)
+        # A parent that is replayed or retried gives its tasks new ids and numbers, so the input's key leaves them out.
+        path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
+        key = _input_key(message, f"{path}|{self._resolved.preset.apid}")
         run = entry.new_run(self._resolved, self._thread_id, check_message(message.text), key)
+        with self._invocation.database.read() as sql:
+            of_task = runs.of_task(sql, self._thread_id, re.sub(r"\|\d+$", "", namespace))
+            known = [other for other in of_task if other.checkpoint_ns == namespace]
+            known += filter(None, [runs.with_input(sql, self._thread_id, key)])
+        if self._retrying:  # a node that builds the message itself gives it a new id on each attempt
+            known += [other for other in of_task if (other.apid, other.input) == (run.apid, run.input)]
+        if known:
+            return entry.resume(self._invocation, self._resolver, known[0], self._resolved)
         run.checkpoint_ns, run.parent_checkpoint = namespace, (settings.get("checkpoint_map") or {}).get("")
         entry.begin(self._invocation, self._resolver, self._resolved, run, _start([message]), replace=True)
 

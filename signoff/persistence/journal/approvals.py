@@ -135,7 +135,8 @@ def decide(sql: Sql, approval: Approval, state: ApprovalState, decision: Decisio
         who = (approval.id, decision.verdict, decision.by, at, dumps(decision.roles))
         sql.execute(
             """INSERT INTO signoff_decisions
-            (approval_id, verdict, decided_by, at, roles, digest, in_batch, reason, args) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            (approval_id, verdict, decided_by, at, roles, digest, in_batch, reason, args)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
             (*who, decision.digest, int(decision.in_batch), decision.reason, args),
         )
     mark_ready(sql, approval.run_id)

@@ -110,8 +110,6 @@ class RunLog:
             case "end":
                 self.end = entry
             case "resume" if self.end:
-                if self.end.data["error_type"] == "LLMInvocationError":
-                    self.answer = None  # if there is one, it is what did not fit the schema
                 self.end, self.repairs = None, 0
 
     def _open_round(self, step: int, calls: list[dict[str, Any]]) -> None:

@@ -53,9 +53,10 @@ def with_input(sql: Sql, thread_id: str, input_key: str) -> Run | None:
     return next(iter(select(sql, "WHERE thread_id = ? AND input_key = ?", (thread_id, input_key))), None)
 
 
-def of_task(sql: Sql, thread_id: str, checkpoint_ns: str) -> Run | None:
-    """The run that one task of a parent graph started."""
-    return next(iter(select(sql, "WHERE thread_id = ? AND checkpoint_ns = ?", (thread_id, checkpoint_ns))), None)
+def of_task(sql: Sql, thread_id: str, task: str) -> list[Run]:
+    """The runs that one task of a parent graph started. LangGraph numbers the namespaces after the first."""
+    clause = "WHERE thread_id = ? AND substr(checkpoint_ns, 1, ?) = ? ORDER BY seq"
+    return select(sql, clause, (thread_id, len(task), task))
 
 
 def recoverable(sql: Sql) -> list[Run]:
