@@ -15,6 +15,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         # SETUP
     },
     "Serve": {
+        "mcp": ("mcp:mcp", "Serve a preset's tools to an MCP client."),
         # SERVE
     },
 }

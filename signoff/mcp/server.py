@@ -1,5 +1,6 @@
 """A preset's tools for any MCP client, under the same approvals as an agent's calls."""
 
+import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -89,14 +90,14 @@ def create_server(pipeline: "AgentPipeline", preset: "AgentPreset | str") -> Fas
     )
 
 
-def serve(pipeline: "AgentPipeline", preset: "AgentPreset | str", *, port: int | None = None) -> None:
+def serve(server: FastMCP, *, port: int | None = None) -> None:
     """Serve on standard input and output, or with `port` at `http://127.0.0.1:PORT/mcp`, until stopped."""
-    server = create_server(pipeline, preset)
     if port is None:
         server.run("stdio", show_banner=False, log_level="WARNING")
         return
     guards: dict[str, Any] = {"host_origin_protection": True, "middleware": [Middleware(_SameOrigin)]}
-    server.run("http", show_banner=False, log_level="WARNING", host="127.0.0.1", port=port, path="/mcp", **guards)
+    with socket.create_server(("127.0.0.1", port)) as listener:  # bound here, so that a port in use is a plain error
+        server.run("http", show_banner=False, log_level="WARNING", path="/mcp", sockets=[listener], **guards)
 
 
 class _SameOrigin:
