@@ -137,7 +137,8 @@ def _report(result: AgentPipelineResult) -> dict[str, Any]:
         return {"status": "running"} if result.ended_at is None else {"status": result.status, "error": result.error}
     if ended.ok:
         return {"status": "completed", "result": ended.content}
-    return {"status": ended.error_type, "error": ended.error}
+    cancelled = result.status == "cancelled" and ended.error_type == "not_run"
+    return {"status": "cancelled" if cancelled else ended.error_type, "error": ended.error}
 
 
 def _reply(value: Any, *, is_error: bool = False) -> ToolResult:

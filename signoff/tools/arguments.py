@@ -87,7 +87,12 @@ def show(value: Any, given: Any = None, path: Path = ()) -> Any:
     if isinstance(value, RootModel):
         return show(value.root, given, path)
     if isinstance(value, BaseModel):
-        value = _fields(value)
+        model, value = type(value), _fields(value)
+        # A model with an `__init__` of its own, as SQLModel's have, drops unknown keys whatever Pydantic is told.
+        if model.__pydantic_custom_init__ and isinstance(given, dict):
+            known = {*value, *model.model_fields, *(field.alias for field in model.model_fields.values())}
+            if unknown := [key for key in given if key not in known]:
+                raise problems(((*path, key), "no such field") for key in unknown)
     elif dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
     if isinstance(value, Mapping):

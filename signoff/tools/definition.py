@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, overload
@@ -49,18 +50,20 @@ class ToolOptions(TypedDict, total=False):
 def define_tool(source: "ToolSource", *, name: str | None = None, **options: Unpack[ToolOptions]) -> Tool:
     """A `Tool` from a function or a LangChain tool, without registering it.
 
-    A `Tool`, or a function decorated with `@tool`, keeps the options that are not given here.
+    A `Tool` keeps the options that are not given here. So does a function decorated with `@tool`, unless `effect` is
+    given, which declares it anew. With `effect`, the approval always starts from that effect's default.
     """
     _check_spelling(options)
-    known = source if isinstance(source, Tool) else getattr(source, "_signoff_tool", None)
+    known = source if isinstance(source, Tool) else None
+    mark = getattr(source, "_signoff_tool", None)
     # `functools.wraps` copies the mark, and a wrapper must not be mistaken for the function inside it.
-    if not isinstance(known, Tool) or (source is not known and source is not known.func):
-        known = None
+    if isinstance(mark, Tool) and mark.func is source and "effect" not in options:
+        known = mark
     settings: dict[str, Any] = dict(options) if name is None else {**options, "name": name}
     try:
         if "parameters" in options:
             settings["parameters"] = from_json_schema(options["parameters"])
-        if known is None or settings.get("effect", known.effect) != known.effect:
+        if known is None or "effect" in options:
             settings.setdefault("approval", "auto" if settings.get("effect") == "read" else "single")
         if known is not None:
             return dataclasses.replace(known, **settings) if settings else known
@@ -153,10 +156,20 @@ def _read(source: "ToolSource", has_schema: bool) -> dict[str, Any]:
     doc = docstring_parser.parse(text or "")
     found = {
         "name": getattr(source, "__name__", inner.__name__),
-        # Without a section on parameters there is nothing to move into the schema, and every word is kept.
-        "description": ((doc.description if doc.params else text) or "").strip(),
+        "description": _without_parameters(text or "", doc),
         "func": with_real_defaults(source),
     }
     if not has_schema:
         found["parameters"] = from_function(source, {p.arg_name: p.description for p in doc.params})
     return found
+
+
+def _without_parameters(text: str, doc: docstring_parser.Docstring) -> str:
+    """A docstring less what has moved into the schema. Warnings and notes after that part still reach the model."""
+    if not doc.params:
+        return text.strip()
+    rest, sections = re.subn(r"(?m)^(?:Args|Arguments|Parameters|Params):\n(?:[ \t].*\n?|\n)*", "", text)
+    if sections:
+        return rest.strip()
+    notes = [part.description for part in doc.meta if part not in doc.params]
+    return "\n\n".join(part.strip() for part in (doc.description, *notes) if part)

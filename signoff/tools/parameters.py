@@ -1,7 +1,7 @@
 """What a tool takes, from a function's signature, a Pydantic model or a JSON Schema, and how it is checked."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -93,7 +93,9 @@ def from_model(
     names = {field.alias or name: name for name, field in model.model_fields.items()}
     optional = {shown for shown, name in names.items() if model.model_fields[name].default is None}
     # A misspelt key deep inside must not vanish, unless one of the user's models asks for extra keys.
-    extra: Any = None if _allows_extras(model.__pydantic_core_schema__) else "forbid"
+    nodes = list(_nodes(model.__pydantic_core_schema__))
+    extra: Any = None if any(node.get("extra_fields_behavior") == "allow" for node in nodes) else "forbid"
+    takes_rows = any(hasattr(node.get("cls"), "__mapper__") for node in nodes)
 
     def convert(validator: Any, given: dict[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in given.items() if value is not None or name not in optional}
@@ -102,11 +104,12 @@ def from_model(
                 valid = validator.validate_python(given, extra=extra, by_name=True)
             except ValidationError:  # a strict model takes dates and enums as text only from JSON
                 valid = validator.validate_json(dumps(given), extra=extra, by_name=True)
+            values = {shown: getattr(valid, name) for shown, name in names.items()} | (valid.__pydantic_extra__ or {})
+            return _with_valid_rows(values) if takes_rows else values
         except ValidationError as error:
             raise problems((problem["loc"], problem["msg"]) for problem in error.errors()) from None
         except Exception as error:
             raise InvalidArguments(f"The arguments failed the tool's check: {type(error).__name__}: {error}") from error
-        return {shown: getattr(valid, name) for shown, name in names.items()} | (valid.__pydantic_extra__ or {})
 
     bare = cache(lambda: SchemaValidator(_without_validators(model.__pydantic_core_schema__), _use_prebuilt=False))
     return Parameters(
@@ -178,10 +181,23 @@ def _is_private(parameter: inspect.Parameter) -> bool:
     return False
 
 
-def _allows_extras(node: Any) -> bool:
-    if isinstance(node, dict):
-        return node.get("extra_fields_behavior") == "allow" or any(map(_allows_extras, node.values()))
-    return isinstance(node, list | tuple) and any(map(_allows_extras, node))
+def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list | tuple) else ():
+        yield from _nodes(part)
+
+
+def _with_valid_rows(value: Any) -> Any:
+    """SQLModel's table classes check nothing, unless they are made by `model_validate`."""
+    if isinstance(value, BaseModel) and hasattr(value, "__mapper__"):
+        return type(value).model_validate({name: getattr(value, name) for name in value.model_fields_set})
+    if isinstance(value, BaseModel):
+        vars(value).update(_with_valid_rows(vars(value)))
+    if type(value) is dict:
+        return {key: _with_valid_rows(item) for key, item in value.items()}
+    return list(map(_with_valid_rows, value)) if type(value) is list else value
 
 
 def _without_validators(node: Any) -> Any:

@@ -101,7 +101,9 @@ def as_field(parameter: inspect.Parameter, description: str | None) -> tuple[Any
             description = note.description or description
             default = default if note.default is EMPTY else note.default
             if note.choices:
-                kind = Annotated[Literal[note.choices], _by_text(note.choices)]
+                choice: Any = Annotated[Literal[note.choices], _by_text(note.choices)]
+                many = get_origin(kind) or kind
+                kind = many[choice] if many in (list, set) else choice
         else:
             metadata.append(note)
     if default is None or any(isinstance(note, FieldInfo) and note.default is None for note in metadata):

@@ -2,6 +2,8 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -72,6 +74,19 @@ def test_an_agent_asks_before_a_servers_tool_runs_and_again_when_its_reply_is_lo
             pipeline.approvals.approve(result.approvals[0].id, by="mei")
             result = pipeline.resume("t")
     assert (result.status, result.tool_result.content) == ("completed", "survived")
+
+
+def test_a_reply_that_comes_after_the_timeout_closes_the_question(database):
+    release, server = threading.Event(), FastMCP("slow")
+    server.tool(lambda: release.wait(60), name="slow")
+    pipeline = AgentPipeline(database)
+    with register_mcp_tools(server, options={"slow": {"approval": "auto", "timeout": 0.05}}):
+        result = pipeline.call(AgentPreset(apid="slow", prompt="", llm_level=1, tools=["slow"]), "slow", {}, "t")
+        assert result.approvals[0].kind == "outcome_unknown"
+        release.set()
+        while pipeline.approvals.pending():
+            time.sleep(0.01)
+    assert pipeline.resume("t").tool_result.ok
 
 
 def test_a_read_whose_reply_is_lost_is_tried_again(call, tmp_path):

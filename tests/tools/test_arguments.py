@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 import pytest
 from hypothesis import given, settings, strategies as st
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, field_serializer, field_validator
+from sqlalchemy.orm import registry
+from sqlmodel import Field as Column, Session, SQLModel, create_engine, select
 
 from signoff import limits
 from signoff.encoding import dumps, loads
@@ -104,6 +106,29 @@ def test_a_models_serializers_and_validators_cannot_come_between_shown_and_run()
     arguments = through_the_journal(taking(Payment), '{"it":{"cents":5,"account":"other"}}')
     assert arguments.shown == {"it": {"cents": 500, "account": "other"}}
     assert arguments.values["it"].cents == 500
+
+
+def test_a_table_class_is_checked_like_any_model_and_can_be_stored():
+    class Base(SQLModel, registry=registry()): ...
+
+    class Delivery(Base, table=True):
+        id: int | None = Column(default=None, primary_key=True)
+        day: date
+
+    def book(it: list[Delivery]):
+        with Session(engine) as session:
+            session.add_all(it)
+            return [row.day for row in session.exec(select(Delivery))]
+
+    engine, defined = create_engine("sqlite://"), define_tool(book)
+    Base.metadata.create_all(engine)
+    arguments = through_the_journal(defined, '{"it":[{"day":"2026-01-02"}]}')
+    assert defined.apply(arguments, None) == defined.apply(arguments, None) == [date(2026, 1, 2)]
+    engine.dispose()
+    with pytest.raises(InvalidArguments, match="valid date"):
+        defined.validate({"it": [{"day": "soon"}]})
+    with pytest.raises(InvalidArguments, match="no such field"):
+        defined.validate({"it": [{"day": "2026-01-02", "dya": 1}]})
 
 
 def test_defaults_are_shown_and_a_made_one_is_made_once():

@@ -59,6 +59,31 @@ def test_schema_comes_from_annotations_and_docstring_and_hides_the_context():
     }
 
 
+@pytest.mark.parametrize(
+    ("docstring", "description"),
+    [
+        ("Pay.\n\nArgs:\n    cents: How much.\n\nNever pay twice.", "Pay.\n\nNever pay twice."),
+        ("Pay.\n\n:param cents: How much.\n:returns: A receipt.", "Pay.\n\nA receipt."),
+        ("Pay.\n\nParameters\n----------\ncents : int\n    How much.", "Pay."),
+    ],
+)
+def test_a_docstring_loses_only_what_moves_into_the_schema(docstring, description):
+    def pay(cents: int): ...
+
+    pay.__doc__ = docstring
+    defined = define_tool(pay)
+    assert (defined.description, properties(defined)["cents"]["description"]) == (description, "How much.")
+
+
+def test_an_enum_on_a_list_limits_its_items():
+    def label(tags: list[str] = Argument("Tags", enum=["new", "vip"])):  # noqa: B008
+        return tags
+
+    assert call(define_tool(label), tags=["vip"]) == ["vip"]
+    with pytest.raises(InvalidArguments, match=r"tags\.0"):
+        call(define_tool(label), tags=["old"])
+
+
 def test_a_model_that_contains_itself_keeps_its_reference():
     class Part(BaseModel):
         parts: list[Part] = []
@@ -142,6 +167,14 @@ def test_a_decorated_function_keeps_its_options_under_another_name_but_its_wrapp
     wrapper = functools.wraps(look)(lambda: "outer")
     assert register_tool("alias", look).effect == "read"
     assert (define_tool(wrapper).effect, define_tool(wrapper)()) == ("external", "outer")
+
+
+def test_declaring_a_tool_again_does_not_inherit_a_looser_approval():
+    @tool(effect="database", approval="auto", relative=["stock.count"])
+    def take(): ...
+
+    again = register_tool("take", take, effect="database")
+    assert (again.approval, again.relative) == ("single", ())
 
 
 @pytest.mark.parametrize(
