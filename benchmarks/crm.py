@@ -58,7 +58,15 @@ def _make(path: Path, rows: int) -> str:
             sql.execute(f"{numbers} INSERT INTO {table} SELECT {values} FROM n", now)
     for kind in (search.CUSTOMERS, search.MESSAGES):
         search.catch_up(database, kind)
-    return database.location
+    database.close()
+    return str(path)
+
+
+def _warm(location: str) -> None:
+    """Read the file through, since the small ones are in the system's cache and the disk is not what is compared."""
+    with open(location, "rb") as file:
+        while file.read(1 << 20):
+            pass
 
 
 def _operations(location: str) -> dict[str, tuple[int, Callable[[int], bool]]]:
@@ -70,6 +78,9 @@ def _operations(location: str) -> dict[str, tuple[int, Callable[[int], bool]]]:
     def stored(i: int) -> Customer:
         name, region = (f"客户 {i % 1000}", f"region {i % 31}") if i % 10 else (None, None)
         return Customer(name=name, region=region, extra={"ref": f"r{i}", "tags": [f"t{i % 50}"]})
+
+    def namesake(i: int) -> Customer:
+        return stored(i).sqlmodel_update({"extra": {"n": next(fresh)}})
 
     def change(i: int) -> bool:
         row = Message(external_mid=f"m{i:07}", sid=1 + i % 10, sender=i, content={"text": f"edit {next(fresh)}"})
@@ -102,12 +113,16 @@ def _operations(location: str) -> dict[str, tuple[int, Callable[[int], bool]]]:
         ),
         "upsert session by key": (2, lambda i: sessions.upsert_session_meta(SessionMeta(key=f"wechat:{i}")).sid == i),
         "upsert new customer": (2, lambda i: customers.upsert_customer(Customer(extra={"n": next(fresh)})).cid > i),
+        "upsert new namesake": (2, lambda i: customers.upsert_customer(namesake(i)).cid > i),
         "upsert changed message": (2, change),
     }
 
 
 def scale(folder: Path, rows: int) -> None:
-    operations = {size: _operations(_make(folder / f"{size}.sqlite", size)) for size in (1_000, 10_000, rows)}
+    locations = {size: _make(folder / f"{size}.sqlite", size) for size in (rows, 10_000, 1_000)}
+    for location in locations.values():
+        _warm(location)
+    operations = {size: _operations(location) for size, location in locations.items()}
     pick = random.Random(1).randint
 
     def case(size: int, name: str) -> Callable[[], None]:

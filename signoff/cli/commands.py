@@ -12,6 +12,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "graph": ("graph:graph", "Print a preset's graph as Mermaid."),
     },
     "Set up": {
+        "crm": ("crm:app", "Import, export and search the CRM's data."),
         # SETUP
     },
     "Serve": {

@@ -172,7 +172,7 @@ def test_pages_cover_a_filtered_list_once(customers):
     rows = everything(lambda after: customers.page(limit=3, after=after, region=None))
     assert [row.name for row in rows] == ["0", "2", "4", "6", "8", "10"]
     assert customers.page(limit=6, region="北").next is None
-    for bad in ({"regoin": "北"}, {"limit": 0}, {"after": "x"}):
+    for bad in ({"regoin": "北"}, {"birthdate": "soon"}, {"limit": 0}, {"after": "x"}):
         with pytest.raises(InvalidInputError):
             customers.page(**bad)
     with pytest.raises(LimitExceededError):

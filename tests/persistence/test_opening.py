@@ -144,3 +144,10 @@ def test_opening_a_current_database_imports_nothing_heavy(tmp_path):
         "print({'alembic', 'sqlalchemy', 'pydantic', 'filelock'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script, location], text=True) == "set()\n"
+
+
+def test_file_alone_is_complete_once_the_process_has_ended(tmp_path):
+    script = "import sys; from signoff.persistence import *; CustomerManager(sys.argv[1]).add_customer(Customer())"
+    subprocess.run([sys.executable, "-c", script, tmp_path / "crm.sqlite"], check=True)
+    (tmp_path / "copy.sqlite").write_bytes((tmp_path / "crm.sqlite").read_bytes())
+    assert CustomerManager(tmp_path / "copy.sqlite").count() == 1

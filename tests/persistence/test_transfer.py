@@ -61,7 +61,9 @@ def test_every_table_survives_a_round_trip(sdk_database, database, tmp_path, suf
     texts=[*FORMULAS, "", "'", "''", "'=1", "'t Hooft", "007", "NULL", "1.38E+10", "_x000D_", "a_x005F_", "a\r\n\0"]
 )
 def test_any_text_survives_a_round_trip(customers, tmp_path, suffix, texts):
-    rows = [{"cid": 2**60 + n, "name": text, "extra": {text: [text, 2**70, 0.1]}} for n, text in enumerate(texts)]
+    rows = [
+        {"cid": 2**60 + n, "name": text, "extra": {text: [text, 2**70, 0.1, "\ud83d"]}} for n, text in enumerate(texts)
+    ]
     customers.bulk_upsert(rows)
     count = export_table("customer", tmp_path / f"out.{suffix}", customers.database)
     assert import_table("customer", tmp_path / f"out.{suffix}", customers.database).unchanged == count

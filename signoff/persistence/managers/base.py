@@ -137,7 +137,8 @@ class Manager(Generic[R]):
             raise InvalidInputError(
                 f"Cannot filter {self._table.name} by {', '.join(sorted(unknown))}.", hint=f"Use {', '.join(known)}."
             )
-        return sa.select(self._table).where(*(self._table.c[name] == value for name, value in equal.items()))
+        tests = [self._table.c[name] == self._shape.validate_one(name, value) for name, value in equal.items()]
+        return sa.select(self._table).where(*tests)
 
     def _require(self, store: Store, key: object) -> Values:
         values = store.get(key)

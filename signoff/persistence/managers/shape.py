@@ -31,10 +31,10 @@ class Shape:
         self.json = [column.name for column in columns if isinstance(column.type, sa.JSON | SettingsJSON)]
 
     @functools.cached_property
-    def _validator(self) -> Any:
+    def _plain(self) -> Any:
         """The model's rules without SQLAlchemy's bookkeeping, which costs more than they do."""
         fields: dict[str, Any] = {name: (field.annotation, field) for name, field in self.model.model_fields.items()}
-        return create_model(self.model.__name__, __config__=self.model.model_config, **fields).__pydantic_validator__
+        return create_model(self.model.__name__, __config__=self.model.model_config, **fields)
 
     def validate(self, row: Row | Mapping[str, Any]) -> Values:
         """A row's values. A model is checked again, since a dict or list in it may have been changed in place."""
@@ -42,13 +42,23 @@ class Shape:
         if type(row) is not dict:
             given = self._fields_of(row)
         try:
-            values: Values = self._validator.validate_python(given).__dict__
+            values: Values = self._plain.__pydantic_validator__.validate_python(given).__dict__
         except ValidationError as error:
-            faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors()[:3])
-            raise InvalidInputError(f"Not a valid {self.model.__name__} ({faults}).") from None
+            raise self._invalid(error) from None
         for name in self._settings:
             values[name] = plain(values[name])
         return values
+
+    def validate_one(self, name: str, value: object) -> object:
+        """A value to compare a column with."""
+        if value is None:
+            return None
+        row = self._plain.model_construct()
+        try:
+            setattr(row, name, value)
+        except ValidationError as error:
+            raise self._invalid(error) from None
+        return getattr(row, name)
 
     def instance(self, values: Iterable[tuple[str, Any]]) -> Any:
         """A stored row as a model, unchecked, so that one which another program wrote can be read and put right."""
@@ -65,6 +75,10 @@ class Shape:
             for name in names
             if not (same_json(old[name], new[name]) if name in self.json else old[name] == new[name])
         }
+
+    def _invalid(self, error: ValidationError) -> InvalidInputError:
+        faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors()[:3])
+        return InvalidInputError(f"Not a valid {self.model.__name__} ({faults}).")
 
     def _fields_of(self, row: object) -> Values:
         if type(row) is self.model:

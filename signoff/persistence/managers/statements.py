@@ -19,12 +19,14 @@ class Statements:
         self._by_key = f'WHERE "{shape.key}" = {self._mark}'
         self._types = {column.name: column.type.dialect_impl(dialect) for column in shape.table.columns}
         self._binders = {name: bind for name, kind in self._types.items() if (bind := kind.bind_processor(dialect))}
+        self._blanks = {name: bind(None) for name, bind in self._binders.items()}
         self._readers: list[tuple[str, Convert]] | None = None
         self.get = f"SELECT {_listed(shape.names)} FROM {self._table} {self._by_key}"
         self.delete = f"DELETE FROM {self._table} {self._by_key}"
         self.insert = self._insert(shape.names)
         self.unkeyed = [name for name in shape.names if name != shape.key]
-        self.insert_unkeyed = f'{self._insert(self.unkeyed)} RETURNING "{shape.key}"'
+        self.returns_key = not getattr(dialect, "postfetch_lastrowid", False)
+        self.insert_unkeyed = self._insert(self.unkeyed) + (f' RETURNING "{shape.key}"' if self.returns_key else "")
         self.update = functools.cache(self._update)
         self.matching = functools.cache(self._matching)
 
@@ -35,7 +37,7 @@ class Statements:
         """Values as the driver takes them."""
         bound = values.copy()
         for name, bind in self._binders.items():
-            bound[name] = bind(bound[name])
+            bound[name] = self._blanks[name] if bound[name] is None else bind(bound[name])
         return bound
 
     def read(self, row: Sequence[Any], cursor: Any, dialect: sa.Dialect) -> Values:

@@ -25,7 +25,7 @@ class Store:
         self.shape = shape
         self.connection = connection
         self._sql = statements_for(shape, connection.dialect)
-        self._cursor = connection.connection.cursor()
+        self._cursor: Any = connection.connection.cursor()
         self._scalars = [name for name in shape.content if name not in shape.json]
 
     def get(self, key: object) -> Values | None:
@@ -45,7 +45,7 @@ class Store:
         bound, key = self._sql.bound(values), self.shape.key
         if values[key] is None:
             self._write(self._sql.insert_unkeyed, [bound[name] for name in self._sql.unkeyed], values)
-            values[key] = self._cursor.fetchall()[0][0]
+            values[key] = self._cursor.fetchall()[0][0] if self._sql.returns_key else self._cursor.lastrowid
         else:
             self._write(self._sql.insert, [bound[name] for name in self.shape.names], values)
         return values
@@ -73,20 +73,25 @@ class Store:
         equal = tuple([name for name in self._scalars if values[name] is not None])
         null = tuple([name for name in self._scalars if values[name] is None])
         wanted = [self._sql.bind(name, values[name]) for name in equal]
+        first = self._fetch(self._sql.matching(equal, null, 1), wanted)
+        if not first or self._holds_same_json(first[0], values):
+            return first[0][0] if first else None
+        # However many rows differ only in their JSON, the index finds the one that is spelt the same.
+        texts = [json.dumps(values[name]) for name in shape.json]
+        if exact := self._fetch(self._sql.matching((*equal, *shape.json), null, 1), wanted + texts):
+            return exact[0][0]
+        # One with its keys in another order takes decoding, so only so many are looked at.
         namesakes = self._fetch(self._sql.matching(equal, null, _NAMESAKES), wanted)
-        for key, *texts in namesakes:
-            if all(same_json(json.loads(t or "null"), values[n]) for n, t in zip(shape.json, texts, strict=True)):
-                return key
-        if len(namesakes) < _NAMESAKES:
-            return None
-        # Too many rows differ only in their JSON to decode them all, so the index compares it as text.
-        wanted += [json.dumps(values[name]) for name in shape.json]
-        rows = self._fetch(self._sql.matching((*equal, *shape.json), null, 1), wanted)
-        return rows[0][0] if rows else None
+        return next((row[0] for row in namesakes if self._holds_same_json(row, values)), None)
+
+    def _holds_same_json(self, row: Sequence[Any], values: Values) -> bool:
+        stored = zip(self.shape.json, row[1:], strict=True)
+        return all(same_json(json.loads(text or "null"), values[name]) for name, text in stored)
 
     def _fetch(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
         self._cursor.execute(statement, parameters)
-        return self._cursor.fetchall()
+        rows: Sequence[Any] = self._cursor.fetchall()
+        return rows
 
     def _write(self, statement: str, parameters: Sequence[Any], values: Values, *, deleting: bool = False) -> None:
         try:

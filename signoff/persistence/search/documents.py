@@ -21,6 +21,11 @@ class Kind:
     newest_first: bool
     """Whether rows come in falling order of their last change. If not, their keys are numbers, and set the order."""
 
+    @property
+    def queue(self) -> str:
+        """The table in which triggers note the keys of changed rows."""
+        return f"signoff_search_{self.name}_queue"
+
 
 def _among(statement: str) -> sa.TextClause:
     return sa.text(f"{statement} IN :keys").bindparams(sa.bindparam("keys", expanding=True))

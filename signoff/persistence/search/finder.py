@@ -16,12 +16,6 @@ SMALL_BACKLOG = 16
 """So few changes are checked directly, which spares a search the wait for the write lock."""
 
 _BATCH = 5_000
-_QUEUES = {
-    name: sa.table(f"signoff_search_{name}_queue", sa.column("id", sa.Integer), sa.column("row_key"))
-    for name in ("customer", "message")
-}
-_OLDEST = {name: sa.select(queue).order_by(queue.c.id).limit(sa.bindparam("count")) for name, queue in _QUEUES.items()}
-_ALL = {name: sa.select(queue).order_by(queue.c.id) for name, queue in _QUEUES.items()}
 
 
 def catch_up(
@@ -31,7 +25,7 @@ def catch_up(
     tool = current_tool_session.get()
     if tool is not None and tool.writable:
         return
-    queue = _QUEUES[kind.name]
+    queue = kind.queue
     with database.read() as sql:
         [(first, last)] = sql.execute(f"SELECT (SELECT min(id) FROM {queue}), (SELECT max(id) FROM {queue})")
     if first is None or last - first < leave:
@@ -48,15 +42,15 @@ def _index_batch(database: Database, kind: Kind) -> int | None:
     """Returns the last queue entry that it dealt with."""
     with database.engine.begin() as connection:
         database.lock_for_writing(connection)
-        entries = connection.execute(_OLDEST[kind.name], {"count": _BATCH}).all()
+        entries = connection.exec_driver_sql(f"{_entries(kind)} LIMIT {_BATCH}").all()
         if not entries:
             return None
         positions = _positions(kind, entries)
         documents = kind.documents(connection, list(positions))
         database.text_index.remove(connection, kind.name, list(positions))
         database.text_index.add(connection, kind.name, sorted((positions[k], k, text) for k, text in documents.items()))
-        queue, last = _QUEUES[kind.name], int(entries[-1][0])
-        connection.execute(queue.delete().where(queue.c.id <= last))
+        last = int(entries[-1][0])
+        connection.exec_driver_sql(f"DELETE FROM {kind.queue} WHERE id <= {last}")
     return last
 
 
@@ -67,7 +61,7 @@ def find(
     if not query:
         return []
     # The queue is read first: a row that someone indexes in between is then seen twice, rather than not at all.
-    queued = _positions(kind, connection.execute(_ALL[kind.name]).all())
+    queued = _positions(kind, connection.exec_driver_sql(_entries(kind)).all())
     indexed = database.text_index.match(
         connection, kind.name, query, after=after, limit=limit + len(queued), descending=kind.newest_first
     )
@@ -77,6 +71,10 @@ def find(
         documents = kind.documents(connection, keys[start : start + _BATCH])
         hits += [(queued[key], key) for key, document in documents.items() if query.matches(document)]
     return sorted(hits, reverse=kind.newest_first)[:limit]
+
+
+def _entries(kind: Kind) -> str:
+    return f"SELECT id, row_key FROM {kind.queue} ORDER BY id"
 
 
 def _positions(kind: Kind, entries: Any) -> dict[Any, int]:

@@ -1,5 +1,6 @@
 """A SQLite file as a `Database`."""
 
+import atexit
 import os
 import sqlite3
 import threading
@@ -132,6 +133,13 @@ class SqliteDatabase:
         except OSError:
             return None
         return (found.st_dev, found.st_ino) if found.st_size else None
+
+
+@atexit.register
+def _rest_all() -> None:
+    # The last connection to close moves the WAL into the file, so that a copy of the file alone is complete.
+    for database in list(_databases):
+        database.rest()
 
 
 # SQLite keeps its record of which locks a process holds in memory. A child inherits that record but not the locks,

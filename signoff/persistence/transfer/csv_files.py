@@ -12,6 +12,9 @@ from signoff.persistence.managers.shape import Shape, Values
 from signoff.persistence.transfer.escaping import escape
 from signoff.persistence.transfer.header import HEADER_WITHIN, BadRow, Columns
 
+HALF_CHARACTERS = "backslashreplace"
+"""JSON may hold half an emoji, which UTF-8 cannot. This writes it as JSON's own escape."""
+
 
 def read(file: TextIO, columns: Columns) -> Iterator[tuple[int, Values]]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RESULT_CHARS))
@@ -43,7 +46,7 @@ def _rows(lines: Iterable[str], separator: str, skipped: int) -> Iterator[tuple[
 
 def write(path: Path, shape: Shape, rows: Iterable[Sequence[Any]], *, separator: str) -> None:
     # Without the byte order mark, Excel shows Chinese as garbage.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
+    with path.open("w", encoding="utf-8-sig", errors=HALF_CHARACTERS, newline="") as file:
         writer = csv.writer(file, delimiter=separator)
         writer.writerow(shape.names)
         is_json = [name in shape.json for name in shape.names]

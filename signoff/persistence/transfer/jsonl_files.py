@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from signoff.persistence.managers.shape import Shape, Values
 from signoff.persistence.transfer.cells import parser, typed_parser
-from signoff.persistence.transfer.csv_files import json_text
+from signoff.persistence.transfer.csv_files import HALF_CHARACTERS, json_text
 from signoff.persistence.transfer.header import BadRow, Columns, parsed
 
 
@@ -45,5 +45,5 @@ def _object(line: str, number: int) -> dict[str, Any]:
 
 
 def write(path: Path, shape: Shape, rows: Iterable[Sequence[Any]]) -> None:
-    with path.open("w", encoding="utf-8", newline="\n") as file:
+    with path.open("w", encoding="utf-8", errors=HALF_CHARACTERS, newline="\n") as file:
         file.writelines(json_text(dict(zip(shape.names, row, strict=True))) + "\n" for row in rows)

@@ -28,7 +28,7 @@ except ImportError as error:
 MAX_ROWS = 1_048_575
 _MAX_CELL_CHARS = 32_767
 _EXACT_BELOW = 10**15
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
 
 def read(
