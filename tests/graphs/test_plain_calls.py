@@ -1,4 +1,5 @@
 import asyncio
+from itertools import pairwise
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
@@ -67,7 +68,7 @@ def test_pause_and_approve(desk, build, durability, asynchronous):
 def test_the_drawing_has_every_node_and_edge(desk):
     edges = {(edge.source, edge.target) for edge in desk.agent().graph.get_graph().edges}
     path = ["__start__", "budget", "llm", "approval", "tools", "budget", "context_limited", "__end__"]
-    assert edges >= {*zip(path, path[1:], strict=False), ("tools", "approval"), ("llm", "tool_rounds_limited")}
+    assert edges >= {*pairwise(path), ("tools", "approval"), ("llm", "tool_rounds_limited")}
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,10 @@ def test_max_cost_needs_a_price(desk):
 
 
 @pytest.mark.parametrize(
-    ("text", "thread_id"), [("", "t"), (None, "t"), ("x" * (limits.MAX_MESSAGE_CHARS + 1), "t"), ("Hi", ""), ("Hi", "a\0")],
+    ("text", "thread_id"),
+    [("", "t"), (None, "t"), ("x" * (limits.MAX_MESSAGE_CHARS + 1), "t"), ("Hi", ""), ("Hi", "a\0")],
     ids=range(5),
-)  # fmt: skip
+)
 def test_bad_input_writes_nothing(desk, text, thread_id):
     with pytest.raises(InvalidInputError):
         desk.agent("ok").run(text, thread_id)

@@ -1,0 +1,26 @@
+"""Agno, with `SqliteDb`, the whole history in the context and its telemetry off."""
+
+from agno.agent import Agent
+from agno.db.sqlite import SqliteDb
+from agno.models.openai import OpenAIChat
+
+from benchmarks.peers import KEY, MODEL, PROMPT, look_up
+
+
+class Contender:
+    def __init__(self, url, path):
+        self.agent = Agent(
+            model=OpenAIChat(id=MODEL, base_url=url, api_key=KEY),
+            instructions=PROMPT,
+            tools=[look_up],
+            db=SqliteDb(db_file=path),
+            add_history_to_context=True,
+            num_history_runs=1_000_000,
+            telemetry=False,
+        )
+
+    def run(self, text, thread):
+        return self.agent.run(text, session_id=thread).content
+
+    def stream(self, text, thread):
+        return "".join(event.content or "" for event in self.agent.run(text, session_id=thread, stream=True))
