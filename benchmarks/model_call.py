@@ -71,7 +71,7 @@ def main() -> None:
     server = multiprocessing.get_context("spawn").Process(target=serve, args=(theirs,), daemon=True)
     server.start()
     short, long = ours.recv()
-    print("CPU ms. Ours includes the budget and the price. The target is less than the bare `post`.\n")
+    print("CPU ms. Ours includes the budget and the price. `post` is handed ready dicts.\n")
     print_table(
         ["Case", "signoff", "openai post", "ChatOpenAI", "Ratio to post", "Ratio to ChatOpenAI"],
         [

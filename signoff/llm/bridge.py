@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel, LangSmithParams
+from langchain_core.language_models._compat_bridge import achunks_to_events, chunks_to_events
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -68,6 +69,13 @@ class Observed(Bridge):
 
     def _source(self, stop: list[str] | None, options: dict[str, Any]) -> tuple[Source, str | None]:
         return self.source, self.message_id
+
+    # For `stream_events(version="v3")`. Under LangChain's own id, the graph would send the message a second time.
+    def _stream_chat_model_events(self, messages: list[BaseMessage], **kwargs: Any) -> Iterator[Any]:
+        return chunks_to_events(self._stream(messages), message_id=self.message_id)
+
+    def _astream_chat_model_events(self, messages: list[BaseMessage], **kwargs: Any) -> AsyncIterator[Any]:
+        return achunks_to_events(self._astream(messages), message_id=self.message_id)
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return LangSmithParams(ls_provider=self.provider, ls_model_name=self.model_name, ls_model_type="chat")

@@ -8,10 +8,14 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langchain_openai.chat_models.base import BaseChatOpenAI
 from pydantic import Field, model_validator
 
+from signoff.errors import InvalidInputError
 from signoff.llm.bridge import Bridge
 from signoff.llm.levels import LLMConfig
 from signoff.llm.reply import Source
 from signoff.llm.wire import Wire
+
+_CONNECTION = {"api_key", "base_url", "model", "timeout", "max_retries", "default_headers", "default_query"}
+_CONNECTION |= {"http_client", "http_async_client", "openai_proxy", "organization", "use_responses_api"}
 
 
 class OpenAICompatibleLLMClient(Bridge, BaseChatOpenAI):
@@ -25,6 +29,9 @@ class OpenAICompatibleLLMClient(Bridge, BaseChatOpenAI):
     def __init__(self, config: LLMConfig, **fields: Any) -> None:
         """`fields` are langchain-openai's request fields, such as `top_p`, and LangChain's, such as `callbacks`."""
         config.secrets()
+        if stray := sorted(fields.keys() & _CONNECTION):
+            raise InvalidInputError(f"{stray[0]} would have no effect here.", hint="The LLMConfig sets the connection.")
+        fields.update(timeout=config.timeout, max_retries=config.max_retries)
         fields.update(llm_config=config, model=config.model_name, base_url=config.base_url, api_key="unused")
         super().__init__(**fields)
 

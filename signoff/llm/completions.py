@@ -1,5 +1,6 @@
 """The chat completions protocol: what is sent, and how the answer is read."""
 
+import re
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
@@ -14,6 +15,8 @@ PATH = "/chat/completions"
 MESSAGES = "messages"
 STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 
+_ODD = re.compile(r"[^\w-]", re.ASCII)
+"""OpenAI refuses a history in which a call's name has these, and a model may make up any name."""
 _ROLES = {"system": "system", "human": "user"}
 _REASONING = ("reasoning_content", "reasoning")
 _NOT_SENT_BACK = {"role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio", *_REASONING}
@@ -46,7 +49,7 @@ def _assistant(message: AIMessage, provider: Provider) -> list[dict[str, Any]]:
     item: dict[str, Any] = {"role": "assistant", "content": text or None}
     if calls:
         item["tool_calls"] = [
-            {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+            {"id": call_id, "type": "function", "function": {"name": _ODD.sub("_", name), "arguments": arguments}}
             for call_id, name, arguments in calls
         ]
         for call, own in zip(item["tool_calls"], extra.get("call_extras") or (), strict=False):

@@ -62,9 +62,10 @@ class Draft:
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else dumps(arguments)
         call = self._open.get(index)
-        if call is None or (call_id and call.id and call_id != call.id and (name or call.is_whole())):
+        could_begin = arguments.lstrip()[:1] in ("", "{")  # spares `is_whole` a parse for each piece
+        if call is None or (call_id and call.id and call_id != call.id and (name or (could_begin and call.is_whole()))):
             call = self._start(index)
-        elif (name or call.named_again) and call.is_whole():
+        elif (name or call.named_again) and could_begin and call.is_whole():
             # The id is no help. This begins another call, unless it only repeats the last one.
             call.named_again = True
             if name not in ("", call.name) or arguments.strip() not in ("", "".join(call.parts).strip()):

@@ -49,7 +49,8 @@ class Failure(Exception):
         for secret in filter(None, secrets):
             # A local server's key may be "x", which is no reason to garble every word that has one.
             what = re.sub(re.escape(secret) if len(secret) > 7 else rf"\b{re.escape(secret)}\b", "***", what)
-        what = re.sub(r"\bsk-[\w*.-]{4,}|(?<=://)[^/@\s]+(?=@)", "***", what[:600])
+        # Keys that the provider half masked, a proxy's password, and a URL's query.
+        what = re.sub(r"\bsk-[\w*.-]{4,}|(?<=://)[^/@\s]+(?=@)|(?<=\?)[\w-]+=\S+", "***", what[:600])
         what = "".join(filter(str.isprintable, what)).rstrip(".")
         tries = f" ({attempts} attempts)" if attempts > 1 else ""
         kind = ContextOverflow if self.overflow else LLMInvocationError

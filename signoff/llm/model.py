@@ -68,6 +68,7 @@ class Model:
         """Tokens of the context that earlier turns may not fill."""
         parts = (levels[0].system_prompt if levels else None, system_prompt, output.instruction if output else None)
         self._prompt = "\n\n".join(part for part in parts if part and part.strip())
+        self._stock_count = 0
         self._tools = tools
         self._tool_tokens = estimate_text(dumps(tools)) if tools else 0
         self._bare = [SystemMessage(self._prompt)] if self._prompt else []
@@ -135,15 +136,21 @@ class Model:
     def _shown(self, on_delta: OnDelta | None) -> dict[str, Any]:
         return ({"tools": self._tools} if self._tools else {}) | ({"stream": True} if on_delta else {})
 
+    def _was_cut(self, prompt: list[BaseMessage], estimate: int, read: int) -> bool:
+        if read > estimate * 1.5:
+            self._stock_count = read  # if it comes back for a long prompt too, this server does not count
+        if read == self._stock_count or (read < _SMALLEST_WINDOW and not self._dialect.cuts_silently):
+            return False
+        # The first test is free, and spares nearly every reply the second.
+        return read + _SMALLEST_WINDOW < estimate * 0.7 and read + _SMALLEST_WINDOW < fewest_tokens(prompt) * 0.9
+
     def _settle(self, reply: Reply, prompt: list[BaseMessage], estimate: int) -> None:
         """Check that the whole prompt was read, and price the reply."""
         reply.model, reply.estimate = reply.model or self.name, estimate
         usage = reply.usage
-        if usage and (usage.input_tokens >= _SMALLEST_WINDOW or self._dialect.cuts_silently):
-            read = usage.input_tokens + _SMALLEST_WINDOW
-            if read < estimate * 0.7 and read < fewest_tokens(prompt) * 0.9:
-                what = f"read only {usage.input_tokens:,} tokens of about {estimate:,}: the server cut the prompt"
-                raise Failure(what, overflow=True).final(self.name, ())
+        if usage and self._was_cut(prompt, estimate, usage.input_tokens):
+            what = f"read only {usage.input_tokens:,} tokens of about {estimate:,}: the server cut the prompt"
+            raise Failure(what, overflow=True).final(self.name, ())
         if self._tariff and usage:
             reply.cost = reply.charge = self._tariff(usage)
         elif self._tariff:

@@ -98,11 +98,12 @@ def check_request(body: dict[str, Any], manners: Manners) -> None:
     check_transcript(messages)
     replies = [message for message in messages if message["role"] == "assistant"]
     bare = [message for message in replies if "reasoning_content" not in message]
+    calls = [call for message in replies for call in message.get("tool_calls") or ()]
     rules = {
         "model is required": body.get("model"),
         "tools must not be an empty list": tools != [],
-        "a tool's name must match ^[a-zA-Z0-9_-]{1,64}$": all(
-            re.fullmatch(r"[\w-]{1,64}", tool["function"]["name"], re.ASCII) for tool in tools or ()
+        "a tool's name must match ^[a-zA-Z0-9_-]+$": all(
+            re.fullmatch(r"[\w-]+", each["function"]["name"], re.ASCII) for each in (*(tools or ()), *calls)
         ),
         "stream_options needs stream": body.get("stream") or "stream_options" not in body,
         f"the output cap is {manners.caps[0]}": all(

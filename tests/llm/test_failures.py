@@ -114,3 +114,8 @@ def test_the_key_is_in_no_error(way):
 def test_a_providers_words_cannot_steer_the_terminal():
     message, _ = failure(HttpError(400, "bad\x1b[2J\nnews" + "!" * 9_000))
     assert message.isprintable() and len(message) < 800
+
+
+@pytest.mark.parametrize("quoted", ["sk-proj-****hunter2", "http://me:hunter2@127.0.0.1", "/v1?key=hunter2"])
+def test_other_secrets_that_an_error_quotes_are_masked(quoted):
+    assert "hunter2" not in failure(HttpError(400, f"Refused {quoted} today"))[0]

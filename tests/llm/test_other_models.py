@@ -195,3 +195,8 @@ def test_our_client_is_an_llm_client_like_its_level(way):
     opening, _, sent_back, _ = endpoint.requests[1]["messages"]
     assert reply.calls[0].extra == {"signature": "abc"}
     assert (model.context, opening["content"], sent_back["reasoning_content"]) == (900, "Level.\n\nBe brief.", "Pay.")
+
+
+def test_our_client_refuses_a_setting_that_it_would_ignore():
+    with pytest.raises(ValueError, match="timeout"):
+        OpenAICompatibleLLMClient(LLMConfig("http://127.0.0.1/v1", "key", "m"), timeout=5)

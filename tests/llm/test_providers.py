@@ -206,3 +206,9 @@ def test_the_base_url_may_be_written_loosely(tail):
 def test_the_url_names_the_provider_the_window_and_the_price(url, name, provider, context, priced):
     model = model_of(LLMConfig(url, "key", name))
     assert (model.provider, model.context, model.priced) == (provider, context, priced)
+
+
+def test_a_server_that_reports_one_count_for_everything_raises_no_alarm():
+    with Endpoint(lambda _: Say("Sure.", input_tokens=1_000)) as endpoint:
+        model = model_of(endpoint.config())
+        assert ask(model, "Hi").text == ask(model, "many words " * 5_000).text

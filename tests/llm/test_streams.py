@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextlib import suppress
 
 import orjson
 import pytest
@@ -86,10 +87,10 @@ def test_a_break_before_anything_was_shown_is_retried(way):
 @pytest.mark.parametrize("way", STREAMS)
 def test_a_break_after_text_doubles_nothing(way):
     seen = []
-    with Endpoint([Broken("One two three"), "One two three"]) as endpoint, pytest.raises(LLMInvocationError):
+    with Endpoint([Broken("One two three"), "One two three"]) as endpoint, suppress(LLMInvocationError):
         ask(model_of(endpoint.config()), way=way, seen=seen)
-    assert "One two".startswith(said(seen))
-    assert len(endpoint.requests) == 1 or not seen
+    # If the connection drops before its text was read, nothing was shown and the second try is the answer.
+    assert (said(seen), len(endpoint.requests)) in [("One", 1), ("One two", 1), ("One two three", 2)]
 
 
 @pytest.mark.parametrize("way", STREAMS)
