@@ -10,6 +10,7 @@ MAX_NESTING = 64
 MAX_ID_CHARS = 256
 MAX_PAGE = 1_000
 MAX_QUERY_CHARS = 1_000
+MAX_BODY_BYTES = 16 * 2**20
 
 
 def check_id(what: str, value: object) -> str:
