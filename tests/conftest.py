@@ -1,3 +1,4 @@
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from signoff.persistence import open_database
+from tests import postgres
 
 DATA = Path(__file__).parent / "data"
 
@@ -22,14 +24,45 @@ def _migrated_file(tmp_path_factory):
 
 
 @pytest.fixture
-def database(tmp_path, _migrated_file):
-    """The location of an empty database."""
+def sqlite_database(tmp_path, _migrated_file):
+    """The path of an empty database."""
     path = tmp_path / "crm.sqlite"
     path.touch(0o600)
     path.write_bytes(_migrated_file)
     opened = open_database(path)
     yield opened.location
     opened.close()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """One server for each pytest process."""
+    if reason := postgres.why_unavailable():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    with postgres.Server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _migrated_url(postgres_server):
+    url = postgres_server.create_database()
+    open_database(url).close()
+    return url
+
+
+@pytest.fixture
+def postgres_database(postgres_server, _migrated_url):
+    """The URL of an empty database."""
+    opened = open_database(postgres_server.create_database(_migrated_url))
+    yield opened.location
+    opened.close()
+    postgres_server.drop_database(opened.location)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request):
+    """The location of an empty database, of each kind in turn. `-k "not postgres"` leaves the server out."""
+    return request.getfixturevalue(f"{request.param}_database")
 
 
 @pytest.fixture

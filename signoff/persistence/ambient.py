@@ -76,11 +76,20 @@ def session_for(database: Database, *, write: bool = False) -> Iterator["Session
         yield session
 
 
-def refuse_second_transaction(location: str) -> None:
-    """Raise inside a database tool on `location`, whose own transaction holds the write lock until it returns."""
+def is_inside_tool(location: str) -> bool:
     tool = current_tool_session.get()
-    if tool is not None and tool.writable and tool.database.location == location:
+    return tool is not None and tool.database.location == location
+
+
+def refuse_second_transaction(location: str, *, journal: bool = False) -> None:
+    """Raise inside a tool on `location`. One that only reads may still run an agent, which writes to the `journal`."""
+    tool = current_tool_session.get()
+    if tool is None or tool.database.location != location:
+        return
+    if tool.writable:
         raise InvalidInputError(
             "A database tool cannot write through a session of its own: that write would escape the approval.",
-            hint="Use ctx.session or a manager.",
+            hint="Use ctx.session or a manager, on the tool's own thread.",
         )
+    if not journal:
+        raise InvalidInputError("This tool may only read.", hint="Declare it with effect='database'.")

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from urllib.parse import unquote
@@ -139,6 +140,8 @@ def resolve_location(location: Location = None) -> str:
         raise DatabaseOpenError(f"A database is named by a path or a URL, not by a {type(location).__name__}.")
     text = os.fspath(location)
     if url := _URL.fullmatch(text):
+        if url["dialect"] in ("postgresql", "postgres"):
+            return f"postgresql://{url['rest']}"
         if url["dialect"] != "sqlite":
             return text
         text, _, options = url["rest"].partition("?")
@@ -156,9 +159,16 @@ def resolve_location(location: Location = None) -> str:
 
 
 def _connect(location: str) -> Database:
+    if location.startswith("postgresql://"):
+        if find_spec("psycopg") is None:
+            raise DatabaseOpenError("PostgreSQL needs an extra.", hint="Run: pip install 'signoff[postgres]'")
+        from signoff.persistence.postgres.database import PostgresDatabase
+
+        return PostgresDatabase(location)
     if url := _URL.fullmatch(location):
         # The URL may hold a password, so the error leaves it out.
-        raise DatabaseOpenError(f"signoff does not run on {url['dialect']}.", hint="Give the path of a SQLite file.")
+        hint = "Give the path of a SQLite file, or a postgresql:// URL."
+        raise DatabaseOpenError(f"signoff does not run on {url['dialect']}.", hint=hint)
     from signoff.persistence.sqlite.database import SqliteDatabase
 
     return SqliteDatabase(Path(location))

@@ -10,6 +10,7 @@ from signoff.persistence.database import Database, Sql
 from signoff.persistence.sandbox import in_sandbox
 from signoff.persistence.sandbox.interface import ConstraintError, RefusedError, Sandbox
 from signoff.persistence.sandbox.lease import Lease
+from signoff.persistence.sandbox.offspring import follow_threads
 from signoff.threads import spawn
 from signoff.tools.arguments import Arguments
 from signoff.tools.context import ToolContext
@@ -115,6 +116,7 @@ def _trial(database: Database, jobs: Sequence[Job], salts: Sequence[str] = ()) -
 def _run(database: Database, sandbox: Sandbox, job: Job) -> Outcome:
     """Run the tool on a thread of its own, and take its access away when it ends or its time is up."""
     tool = job[0]
+    follow_threads()
     sandbox.start_call()
     lease = Lease(database, lambda: sandbox)
     deadline = time.monotonic() + (tool.timeout or float("inf"))

@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from signoff.persistence.ambient import ToolSession, current_tool_session
 from signoff.persistence.database import Database
@@ -40,6 +41,5 @@ class reading(contextlib.AbstractContextManager[None]):
 
 
 def _backend(database: Database) -> Backend:
-    from signoff.persistence.sandbox.sqlite import transaction
-
-    return transaction
+    kind = "postgres" if database.path is None else "sqlite"
+    return cast(Backend, import_module(f"{__name__}.{kind}.transaction"))

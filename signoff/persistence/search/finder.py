@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 import sqlalchemy as sa
@@ -33,13 +34,14 @@ def catch_up(
     done = first - 1
     with suppress(DatabaseBusyError):  # the caller's own session is writing, and the queue still answers
         while done < last:
-            done = _index_batch(database, kind) or last
+            done = copy_context().run(_index_batch, database, kind) or last
             if progress:
                 progress(min(done, last) - first + 1, last - first + 1)
 
 
 def _index_batch(database: Database, kind: Kind) -> int | None:
     """Returns the last queue entry that it dealt with."""
+    current_tool_session.set(None)  # the index is ours to write, even while a read tool searches it
     with database.engine.begin() as connection:
         database.lock_for_writing(connection)
         entries = connection.exec_driver_sql(f"{_entries(kind)} LIMIT {_BATCH}").all()
@@ -50,7 +52,8 @@ def _index_batch(database: Database, kind: Kind) -> int | None:
         database.text_index.remove(connection, kind.name, list(positions))
         database.text_index.add(connection, kind.name, sorted((positions[k], k, text) for k, text in documents.items()))
         last = int(entries[-1][0])
-        connection.exec_driver_sql(f"DELETE FROM {kind.queue} WHERE id <= {last}")
+        # One by one: on PostgreSQL an entry with a lower id may have been committed since these were read.
+        connection.exec_driver_sql(f"DELETE FROM {kind.queue} WHERE id IN ({','.join(str(e[0]) for e in entries)})")
     return last
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from signoff.persistence.ambient import refuse_second_transaction
 from signoff.persistence.sqlite.connection import C, Connection, Pool, Reading, Writing
 from signoff.persistence.sqlite.locks import Owners
 from signoff.persistence.sqlite.opening import prepare
@@ -98,6 +99,7 @@ class SqliteDatabase:
         return Reading(self._pool)
 
     def write(self, *, durable: bool = False) -> Writing:
+        refuse_second_transaction(self.location, journal=True)
         return Writing(self._pool, durable)
 
     def lock_for_writing(self, connection: "sqlalchemy.Connection") -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from sqlalchemy import URL, Engine, QueuePool, create_engine
 
-from signoff.persistence.ambient import refuse_second_transaction
+from signoff.persistence.ambient import is_inside_tool, refuse_second_transaction
 from signoff.persistence.sqlite.connection import Connection
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class _Cursor(sqlite3.Cursor):
 
 class EngineConnection(Connection):
     location: str
+    query_only = False
 
     def begin(self, *, durable: bool = True) -> None:
         refuse_second_transaction(self.location)
@@ -61,12 +62,19 @@ def make_engine(database: "SqliteDatabase") -> Engine:
         connection.isolation_level = "IMMEDIATE"
         return connection
 
+    def only_read_inside_tools(connection: EngineConnection, *_: object) -> None:
+        # `begin` refuses a tool's writes, but autocommit and the driver's own `execute` never call it.
+        if (inside := is_inside_tool(database.location)) != connection.query_only:
+            connection.execute(f"PRAGMA query_only={inside:d}")
+            connection.query_only = inside
+
     engine = create_engine(
         URL.create("sqlite", database=database.location),
         creator=connect,
         poolclass=QueuePool,
         max_overflow=-1,
         pool_use_lifo=True,
+        pool_events=[(only_read_inside_tools, "checkout")],
         hide_parameters=True,  # one of them may be an API key
     )
     # The dialect learns about the database on first connection, and tools' sessions bring connections of their own.

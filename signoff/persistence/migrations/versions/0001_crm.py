@@ -10,9 +10,11 @@ from signoff.errors import DatabaseOpenError
 revision = "0001"
 down_revision = None
 
+_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
-def _key(name: str, kind: Any = sa.Integer) -> sa.Column[Any]:
-    return sa.Column(name, kind, primary_key=True, autoincrement=kind is sa.Integer and name != "level")
+
+def _key(name: str, kind: Any = _ID) -> sa.Column[Any]:
+    return sa.Column(name, kind, primary_key=True, autoincrement=kind is _ID and name != "level")
 
 
 def _required(name: str, kind: Any = sa.String, references: str | None = None) -> sa.Column[Any]:
@@ -40,7 +42,7 @@ def _tables() -> dict[str, list[sa.Column[Any]]]:
         ],
         "account": [
             _key("aid"),
-            _required("cid", sa.Integer, "customer.cid"),
+            _required("cid", _ID, "customer.cid"),
             sa.Column("pid", sa.String, sa.ForeignKey("platform.pid")),
             *_optional(sa.String, "account", "nickname", "avatar"),
             *_optional(sa.JSON, "sids", "extra"),
@@ -48,14 +50,14 @@ def _tables() -> dict[str, list[sa.Column[Any]]]:
         ],
         "accountmapping": [
             _key("amid"),
-            _required("aid", sa.Integer, "account.aid"),
+            _required("aid", _ID, "account.aid"),
             *_optional(sa.String, "type", "key"),
         ],
         "session_meta": [_key("sid"), *_optional(sa.String, "key", "name"), _required("participants", sa.JSON)],
         "message": [
             _key("external_mid", sa.String),
-            _required("sid", sa.Integer, "session_meta.sid"),
-            _required("sender", sa.Integer, "account.aid"),
+            _required("sid", _ID, "session_meta.sid"),
+            _required("sender", _ID, "account.aid"),
             *_optional(sa.Boolean, "read"),
             _required("content", sa.JSON),
             _required("type"),
@@ -123,6 +125,18 @@ def upgrade() -> None:
     op.execute(f"CREATE INDEX signoff_customer_by_fields ON customer (name, region, birthdate, sex{extra})")
     if sqlite:
         _add_sqlite_search()
+    else:
+        _add_postgres_parts()
+
+
+def _add_postgres_parts() -> None:
+    from signoff.persistence.postgres.crm_tables import add_search, follow_key
+
+    for kind, key_type in (("customer", "bigint"), ("message", "text")):
+        sources = {table: (key, columns) for table, (stale, key, columns) in _SEARCHED.items() if stale == kind}
+        add_search(op.get_bind(), kind, key_type, sources)
+    for table, columns in _tables().items():
+        follow_key(op.get_bind(), table, columns[0].name)
 
 
 def _add_sqlite_search() -> None:

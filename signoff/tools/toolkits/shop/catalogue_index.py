@@ -21,6 +21,10 @@ PRODUCTS = Kind("product", _documents, newest_first=False)
 
 
 def create(connection: sa.Connection) -> None:
+    if connection.dialect.name == "postgresql":
+        from signoff.persistence.postgres.crm_tables import add_search
+
+        return add_search(connection, "product", "bigint", {"shop_product": ("id", "sku, name, description")})
     name, key = "signoff_search_product", "row_key INTEGER NOT NULL"
     connection.exec_driver_sql(f"CREATE VIRTUAL TABLE {name} USING fts5(terms, tokenize=ascii, columnsize=0)")
     connection.exec_driver_sql(f"CREATE TABLE {name}_keys (position INTEGER PRIMARY KEY, {key} UNIQUE)")

@@ -1,0 +1,1 @@
+"""The database on a PostgreSQL server. It needs the `postgres` extra."""

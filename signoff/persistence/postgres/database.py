@@ -1,0 +1,130 @@
+"""A database on a PostgreSQL server as a `Database`."""
+
+import os
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from signoff.persistence.ambient import refuse_second_transaction
+from signoff.persistence.postgres import locks
+from signoff.persistence.postgres.connection import FROZEN_SECONDS, Connection, Pool, Reading, Server, Writing
+from signoff.persistence.postgres.opening import prepare, update_checkpoint_tables
+from signoff.persistence.postgres.text_index import GinIndex
+
+if TYPE_CHECKING:
+    import sqlalchemy
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+
+_SLOW_ROWS_SECONDS = 120
+"""How long a manager's transaction may be silent. A bulk upsert's rows come from the caller's own code."""
+_databases: "weakref.WeakSet[PostgresDatabase]" = weakref.WeakSet()
+
+
+class PostgresDatabase:
+    """Get one from `open_database`, which shares it."""
+
+    path = None
+    text_index = GinIndex()
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.server = Server(location)
+        self._owner = locks.Owner(self.server)
+        self._pools: dict[str, Pool] = {}
+        self._pool = self.pool("plain", self.connect)
+        self._made: dict[str, Any] = {}
+        self._open = True
+        try:
+            prepare(self)
+        except BaseException:
+            self.close()
+            raise
+        _databases.add(self)
+
+    def __repr__(self) -> str:
+        return f"PostgresDatabase({self.server.name!r})"
+
+    @property
+    def engine(self) -> "sqlalchemy.Engine":
+        if "engine" not in self._made:
+            from signoff.persistence.postgres.engine import make_engine
+
+            made = make_engine(self.server, self.location)
+            made.connect().close()  # teaches the dialect the server's version, which a tool's session relies on
+            self._made.setdefault("engine", made)
+        engine: sqlalchemy.Engine = self._made["engine"]
+        return engine
+
+    @property
+    def checkpointer(self) -> "BaseCheckpointSaver[str]":
+        if "checkpointer" not in self._made:
+            from signoff.persistence.postgres.checkpointer import Checkpointer
+
+            with self.read() as sql:
+                [(applied,)] = sql.execute("SELECT count(*) FROM checkpoint_migrations")
+            if applied < len(Checkpointer.MIGRATIONS):  # a newer release of the saver
+                with Writing(self._pool) as transaction:
+                    transaction.execute("SELECT pg_advisory_xact_lock(?)", (locks.MIGRATION,))
+                    update_checkpoint_tables(transaction)
+            self._made.setdefault("checkpointer", Checkpointer(self._pool))
+        checkpointer: BaseCheckpointSaver[str] = self._made["checkpointer"]
+        return checkpointer
+
+    def connect(self, **settings: object) -> Connection:
+        """A new connection in autocommit mode, whose transactions end if this process freezes."""
+        frozen = f"{FROZEN_SECONDS}s"
+        return self.server.connect(idle_in_transaction_session_timeout=frozen, TimeZone="UTC", jit="off", **settings)
+
+    def pool(self, name: str, connect: Callable[[], Connection]) -> Pool:
+        """The pool of that name, whose idle connections are closed with the database."""
+        return self._pools.get(name) or self._pools.setdefault(name, Pool(connect))
+
+    def read(self) -> Reading:
+        return Reading(self._pool)
+
+    def write(self, *, durable: bool = False) -> Writing:
+        # Every commit is synced. A process outlives a crash of the server, and would go on from rows that were lost.
+        refuse_second_transaction(self.location, journal=True)
+        return Writing(self._pool)
+
+    def lock_for_writing(self, connection: "sqlalchemy.Connection") -> None:
+        refuse_second_transaction(self.location)
+        connection.exec_driver_sql(
+            f"SET LOCAL idle_in_transaction_session_timeout = '{_SLOW_ROWS_SECONDS}s';"
+            f" SELECT pg_advisory_xact_lock({locks.MANAGERS})"
+        )
+
+    def owner(self) -> str:
+        return self._owner.name()
+
+    def is_alive(self, owner: str) -> bool:
+        with self.read() as sql:
+            return locks.is_alive(sql, owner)
+
+    def is_current(self) -> bool:
+        return self._open
+
+    def rest(self) -> None:
+        for pool in self._pools.values():
+            pool.empty()
+        if "engine" in self._made:
+            self.engine.pool.dispose()
+
+    def close(self) -> None:
+        self._open = False
+        self.rest()
+        owner, self._owner = self._owner, locks.Owner(self.server)
+        owner.close()
+
+
+def _after_fork_in_child() -> None:
+    for database in _databases:
+        database._owner = locks.Owner(database.server)
+        for pool in database._pools.values():
+            pool.forget()
+        if "engine" in database._made:
+            database.engine.dispose(close=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,0 +1,1 @@
+"""The sandbox on PostgreSQL: a list of verbs and two triggers guard and watch it."""
