@@ -3,8 +3,7 @@
 from datetime import date
 from typing import Annotated, Any
 
-from pydantic import Field as Rule
-from pydantic import JsonValue
+from pydantic import Field as Rule, JsonValue
 from sqlalchemy import JSON, Double
 from sqlmodel import Field
 from sqlmodel._compat import SQLModelConfig
