@@ -17,7 +17,7 @@ class Contender:
         self.loop = asyncio.Runner()
         self.store = sqlite3.connect(path)
         self.store.executescript(
-            "PRAGMA journal_mode = WAL; CREATE TABLE messages (thread, list); CREATE INDEX by_thread ON messages (thread)"
+            "PRAGMA journal_mode = WAL; CREATE TABLE messages (thread, list); CREATE INDEX threads ON messages (thread)"
         )
 
     def run(self, text, thread):

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BENCHMARKS := compare
+
+.PHONY: install lint test test-real soak mutants bench bench-all lock
+
+install: .venv/installed
+
+.venv/installed: requirements/dev.txt
+.venv-bench/installed: requirements/bench.txt
+.venv/installed .venv-bench/installed:
+	test -x $(@D)/bin/uv || { $(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet uv; }
+	$(@D)/bin/uv pip install --quiet --python $(@D) --requirement $< --editable .
+	touch $@
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: install
+	$(BIN)/pytest --numprocesses auto --dist worksteal -ra
+
+test-real: install
+	tests/real/serve.sh $(BIN)/pytest -m real tests/real
+
+soak: install
+	$(BIN)/python -m tests.guarantee.soak
+
+mutants: install
+	$(BIN)/python -m tests.guarantee.mutants
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks.compare
+
+bench-all: .venv-bench/installed
+	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks.$$name || exit; done
+
+lock: install
+	for group in dev bench; do \
+		$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --group $$group --universal --python-version 3.11 \
+			--no-header --no-annotate --output-file requirements/$$group.txt || exit; \
+	done
