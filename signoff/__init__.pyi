@@ -53,6 +53,7 @@ from .persistence import (
     open_database as open_database,
 )
 from .pipeline.agent import Agent as Agent
+from .pipeline.memory import Memory as Memory
 from .pipeline.pipeline import AgentPipeline as AgentPipeline, AgentPipelineInput as AgentPipelineInput
 from .questions import Approval as Approval, ApprovalPolicy as ApprovalPolicy, Change as Change, Decision as Decision
 from .results import (

@@ -140,3 +140,8 @@ class Approval(BaseModel):
     def closed_by(self) -> str | None:
         """Who closed it, if a person did."""
         return self.decisions[-1].by if self.state in ("approved", "rejected", "edited") else None
+
+    def _repr_html_(self) -> str:
+        from signoff.display.notebook import approval_html
+
+        return approval_html(self)

@@ -114,3 +114,8 @@ class AgentPipelineResult(BaseModel):
     """Why the run failed or stopped at a limit."""
     started_at: datetime
     ended_at: datetime | None = None
+
+    def _repr_html_(self) -> str:
+        from signoff.display.notebook import result_html
+
+        return result_html(self)

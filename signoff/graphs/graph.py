@@ -15,7 +15,7 @@ from signoff.errors import InvalidInputError
 from signoff.graphs import entry
 from signoff.graphs.inputs import NO_MESSAGE, Door
 from signoff.graphs.resolution import Resolver
-from signoff.graphs.wiring import wired
+from signoff.graphs.wiring import EDGES, wired
 from signoff.nodes.invocation import CONFIG_KEY, Invocation, active
 from signoff.nodes.preset import ResolvedPreset
 from signoff.persistence.checkpoints import Saver
@@ -80,6 +80,12 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if invocation.forget_before and invocation.next and error is None and not self.keep_checkpoints:
             saver = cast(Saver, invocation.database.checkpointer)
             saver.forget_before(invocation.log.run.thread_id, invocation.forget_before)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        # LangGraph's own sends the graph to a web service to have it drawn.
+        from signoff.display.notebook import graph_bundle
+
+        return graph_bundle(self.name, self.resolved.tool_names if self.resolved else [], EDGES)
 
     def _invocation(self) -> Invocation:
         assert self.resolver.database is not None

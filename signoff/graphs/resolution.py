@@ -33,7 +33,7 @@ class Resolver:
     """Where presets, levels and tools come from, and what replaces them."""
 
     database: Database | None
-    llm_client: "BaseChatModel | None" = None
+    llm_client: "BaseChatModel | LLMConfig | None" = None
     max_tool_rounds: int | None = None
     tools: Mapping[str, Tool] = field(default_factory=dict)
     manager: AgentPresetManager | None = None
@@ -56,7 +56,8 @@ class Resolver:
         model = None
         if with_model:
             schemas = [tool.schema for tool in tools]
-            model = Model(level, self.llm_client, system_prompt=preset.prompt, tools=schemas, output=schema)
+            client = None if isinstance(self.llm_client, LLMConfig) else self.llm_client
+            model = Model(level, client, system_prompt=preset.prompt, tools=schemas, output=schema)
             if preset.max_cost is not None and not model.priced:
                 message = f"Preset {preset.apid!r} sets max_cost, but no price is known for the model {model.name!r}."
                 raise AgentPresetResolutionError(message, hint="Give the level's LLMConfig its prices.")
@@ -113,6 +114,8 @@ class Resolver:
         return tool
 
     def _level(self, preset: AgentPreset) -> LLMConfig | None:
+        if isinstance(self.llm_client, LLMConfig):
+            return self.llm_client
         level = find_level(preset.llm_level, self.database) if self.database else llm_registry.get(preset.llm_level)
         if level is None and self.llm_client is None:
             raise AgentPresetResolutionError(

@@ -127,5 +127,6 @@ def _merge(saved: list[BaseMessage], past: list[dict[str, Any]], own: list[dict[
     merged[position:position] = build(past)
     merged += build(own)
     if any(fields["type"] == "system" for fields in (*past, *own)):
+        merged = [message for message in merged if message.content or not isinstance(message, SystemMessage)]
         merged.sort(key=lambda message: not isinstance(message, SystemMessage))
     return merged

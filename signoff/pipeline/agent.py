@@ -24,6 +24,9 @@ class Agent:
     def __repr__(self) -> str:
         return f"Agent({self.preset.apid!r}, tools={self.resolved.tool_names})"
 
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        return self.graph._repr_mimebundle_() | {"text/plain": repr(self)}
+
     @property
     def preset(self) -> "AgentPreset":
         return self.resolved.preset

@@ -23,8 +23,10 @@ from signoff.threads import off_loop
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
+    from signoff.llm.levels import LLMConfig
     from signoff.persistence.managers.settings import AgentPresetManager
     from signoff.persistence.models import AgentPreset
+    from signoff.pipeline.memory import Memory
     from signoff.pipeline.runner import Runner
 
 _log = logging.getLogger("signoff")
@@ -46,7 +48,7 @@ class AgentPipeline:
     Args:
         database: A path or a SQLAlchemy URL. The default is the manager's database, else `$SIGNOFF_DATABASE`, else
             `data/crm.sqlite`.
-        llm_client: Any LangChain chat model, to use in place of each level's own.
+        llm_client: A LangChain chat model in place of each level's own, or an `LLMConfig` in place of the level.
         manager: Where stored presets come from, if not from `database`.
         max_tool_rounds: A limit that goes before the preset's and the level's.
         tools: Tools that only this pipeline has. They go before registered ones of the same name.
@@ -58,7 +60,7 @@ class AgentPipeline:
         self,
         database: Location = None,
         *,
-        llm_client: "BaseChatModel | None" = None,
+        llm_client: "BaseChatModel | LLMConfig | None" = None,
         manager: "AgentPresetManager | None" = None,
         max_tool_rounds: int | None = None,
         tools: Iterable[Any] = (),
@@ -149,6 +151,12 @@ class AgentPipeline:
         for run in found:
             self.runner.cancel(run.id)
         return self.status(thread_id)
+
+    def memory(self, thread_id: str) -> "Memory":
+        """A live view of a thread's conversation. What is added to it reaches the model on the next turn."""
+        from signoff.pipeline.memory import Memory
+
+        return Memory.of_thread(self.database, thread_id)
 
     def delete_thread(self, thread_id: str) -> None:
         """Erase a conversation and its checkpoints. Its approvals stay, as the record of who decided what and when."""

@@ -43,12 +43,22 @@ def past(sql: Sql, thread_id: str, *, checkpoint_ns: str | None, after: int = 0,
 
 def conversation(database: Database, thread_id: str) -> list[dict[str, Any]]:
     """Every message of a thread as a dict of `role` and `content`, with any `tool_calls` or `tool_call_id`."""
+    return as_roles(messages(database, thread_id))
+
+
+def messages(database: Database, thread_id: str) -> list[dict[str, Any]]:
+    """Every message of a thread as the fields of LangChain's messages."""
     with database.read() as sql:
-        messages = past(sql, thread_id, checkpoint_ns=None).messages
+        return past(sql, thread_id, checkpoint_ns=None).messages
+
+
+def as_roles(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """System messages come first, as the model sees them. An empty one stands for one that was taken away."""
     return [
         {"role": _ROLES.get(message["type"], message["type"]), "content": message["content"]}
         | {key: message[key] for key in ("tool_calls", "tool_call_id") if message.get(key)}
-        for message in messages
+        for message in sorted(messages, key=lambda message: message["type"] != "system")
+        if message["content"] or message["type"] != "system"
     ]
 
 
@@ -60,8 +70,8 @@ def add_messages(database: Database, thread_id: str, messages: list[dict[str, An
         entries.append(sql, thread_id, entries.new_id(), "note", {"messages": messages})
 
 
-def delete_thread(database: Database, thread_id: str) -> None:
-    """Erase a thread's runs and entries. Its approvals and decisions stay."""
+def delete_thread(database: Database, thread_id: str, *, with_approvals: bool = False) -> None:
+    """Erase a thread's runs and entries. Its approvals and decisions stay, except in a throwaway database."""
     with database.write(durable=True) as sql:
         for run in runs.unfinished(sql, thread_id):
             if is_live(database, run.owner):
@@ -69,6 +79,10 @@ def delete_thread(database: Database, thread_id: str) -> None:
             lifecycle.cancel(sql, run.id)
         sql.execute("DELETE FROM signoff_journal WHERE thread_id = ?", (thread_id,))
         sql.execute("DELETE FROM signoff_runs WHERE thread_id = ?", (thread_id,))
+        if with_approvals:
+            asked = "FROM signoff_approvals WHERE thread_id = ?"
+            sql.execute(f"DELETE FROM signoff_decisions WHERE approval_id IN (SELECT id {asked})", (thread_id,))
+            sql.execute(f"DELETE {asked}", (thread_id,))
 
 
 def spending(
