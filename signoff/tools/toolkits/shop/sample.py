@@ -69,23 +69,19 @@ def seed_shop(database: Location = None) -> SampleOrder:
 
 
 def _customer(handle: str) -> int:
-    found = crm.CustomerManager().find_by_account(_PLATFORM, handle)
-    if found is None:
-        name, region, text = _CUSTOMERS[handle]
-        found = crm.CustomerManager().add_customer(crm.Customer(name=name, region=region, extra={"tags": ["made-up"]}))
-        chat = crm.SessionMetaManager().upsert_session_meta(crm.SessionMeta(key=f"{_PLATFORM}:{handle}", name=name))
-        account = crm.Account(cid=found.cid, pid=_PLATFORM, account=handle, nickname=name, sids=[chat.sid])
-        sender = crm.AccountManager().add_account(account).aid
-        assert sender is not None
-        chat.participants = [sender]
-        crm.SessionMetaManager().upsert_session_meta(chat)
-        crm.MessageManager().upsert_message(
-            crm.Message(
-                external_mid=chat.key, sid=chat.sid, sender=sender, read=False, content=text, created_at=utc_now()
-            )
-        )
-    assert found.cid is not None
-    return found.cid
+    """The id of a sample customer, who is added with an account and a message if need be."""
+    if (found := crm.CustomerManager().find_by_account(_PLATFORM, handle)) and found.cid is not None:
+        return found.cid
+    (name, region, text), key = _CUSTOMERS[handle], f"{_PLATFORM}:{handle}"
+    cid = crm.CustomerManager().add_customer(crm.Customer(name=name, region=region, extra={"tags": ["made-up"]})).cid
+    sid = crm.SessionMetaManager().upsert_session_meta(crm.SessionMeta(key=key, name=name)).sid
+    assert cid is not None and sid is not None
+    aid = crm.AccountManager().add_account(crm.Account(cid=cid, pid=_PLATFORM, account=handle, sids=[sid])).aid
+    assert aid is not None
+    crm.SessionMetaManager().edit_session_meta(sid, crm.SessionMeta(key=key, name=name, participants=[aid]))
+    message = crm.Message(external_mid=key, sid=sid, sender=aid, read=False, content=text, created_at=utc_now())
+    crm.MessageManager().upsert_message(message)
+    return cid
 
 
 def _product(sku: str) -> str:

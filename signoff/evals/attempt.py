@@ -1,0 +1,113 @@
+"""One go at one case, on a database of its own."""
+
+import dataclasses
+import time
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from signoff.errors import InvalidInputError, LLMInvocationError
+from signoff.evals import checks
+from signoff.evals.approver import Approver
+from signoff.evals.cases import Case
+from signoff.evals.loading import check_names
+from signoff.evals.report import Attempt
+from signoff.evals.scratch import connected, run_setup, scratch
+from signoff.persistence.database import Database
+from signoff.persistence.models import AgentPreset
+from signoff.pipeline.pipeline import AgentPipeline
+from signoff.results import AgentPipelineResult
+from signoff.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stage:
+    """What the attempts of an eval have in common."""
+
+    start: Database
+    preset: AgentPreset
+    tools: Mapping[str, Tool]
+    stubs: Mapping[str, Any]
+    live: Collection[str]
+    llm_client: "BaseChatModel | None"
+
+    def rehearse(self, case: Case) -> None:
+        """Raise for a mistake in the case itself."""
+        check_names(case, self.tools)
+        if case.setup:
+            with self._database(case) as database, connected(database) as sql:
+                checks.check_columns(case, sql)
+        else:
+            with connected(self.start) as sql:
+                checks.check_columns(case, sql)
+
+    def attempt(self, case: Case) -> Attempt:
+        stubs = {**self.stubs, **case.stubs}
+        tools = [self._stand_in(tool, stubs) for tool in self.tools.values()]
+        with self._database(case) as database:
+            pipeline = AgentPipeline(database, llm_client=self.llm_client, tools=tools)
+            approver, began = Approver(pipeline.approvals, case.approver), time.perf_counter()
+            turns, failures = self._converse(pipeline, case, approver)
+            seconds = time.perf_counter() - began
+            events = (event for turn in turns for event in pipeline.run_events(turn.run_id))
+            calls = [call for event in events if event.type == "step_end" for call in event.tool_calls]
+            failures += checks.check_ending(case.expect, turns[-1])
+            failures += checks.check_calls(case.expect, calls)
+            failures += checks.check_approvals(case.expect, approver.asked)
+            with connected(database) as sql:
+                failures += checks.check_rows(case, sql)
+        paid = [turn for turn in turns if turn.iterations]  # a turn with no reply has no usage to report
+        tokens = [turn.total_tokens for turn in paid if turn.total_tokens is not None]
+        costs = [turn.cost for turn in paid if turn.cost is not None]
+        return Attempt(
+            failures=failures,
+            status=turns[-1].status,
+            answer=turns[-1].output_text,
+            calls=calls,
+            approvals=[approval.tool for approval in approver.asked],
+            tokens=sum(tokens) if len(tokens) == len(paid) else None,
+            cost=sum(costs, Decimal()) if len(costs) == len(paid) else None,
+            currency=turns[0].currency,
+            seconds=seconds,
+        )
+
+    @contextmanager
+    def _database(self, case: Case) -> Iterator[Database]:
+        with scratch(self.start.path) as database:
+            run_setup(database, case.setup, f"Case {case.name!r}")
+            yield database
+
+    def _stand_in(self, tool: Tool, stubs: Mapping[str, Any]) -> Tool:
+        """The tool, or one with the same schema and approval that only returns a value."""
+        if tool.name in self.live or (tool.effect != "external" and tool.name not in stubs):
+            return tool
+        return dataclasses.replace(tool, func=lambda *args, **kwargs: stubs.get(tool.name, "done"))
+
+    def _converse(
+        self, pipeline: AgentPipeline, case: Case, approver: Approver
+    ) -> tuple[list[AgentPipelineResult], list[str]]:
+        """Each turn's result, and why the conversation broke off, if it did."""
+        agent, thread_id = pipeline.agent(self.preset), f"eval-{uuid.uuid4()}"
+        turns: list[AgentPipelineResult] = []
+        for number, text in enumerate(case.input, 1):
+            last = number == len(case.input)
+            try:
+                result = agent.run(text, thread_id)
+                while result.status == "awaiting_approval" and not (last and case.expect.status == result.status):
+                    for approval in result.approvals:
+                        approver.decide(approval)
+                    result = pipeline.resume(thread_id)
+                approver.asked += result.approvals
+            except LLMInvocationError:
+                result = pipeline.status(thread_id)
+            except InvalidInputError as error:
+                return [*turns, pipeline.cancel(thread_id)], [f"approver: {error}"]
+            turns.append(result)
+            if result.status != "completed" and not last:
+                return turns, [f"status: turn {number} of {len(case.input)} ended as {result.status}."]
+        return turns, []

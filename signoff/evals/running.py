@@ -1,0 +1,113 @@
+"""Running a suite."""
+
+import os
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from signoff.errors import InvalidInputError
+from signoff.evals.attempt import Stage
+from signoff.evals.cases import Case
+from signoff.evals.loading import Source, load_suite, require_known
+from signoff.evals.report import Attempt, CaseResult, Report
+from signoff.evals.scratch import run_setup, starting_point
+from signoff.persistence.database import Location
+from signoff.persistence.managers.settings import AgentPresetManager
+from signoff.persistence.models import AgentPreset
+from signoff.pipeline.pipeline import AgentPipeline
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+
+def evaluate(
+    suite: Source,
+    database: Location = None,
+    *,
+    k: int = 1,
+    only: Collection[str] = (),
+    baseline: Report | str | os.PathLike[str] | None = None,
+    preset: AgentPreset | str | None = None,
+    llm_level: int | None = None,
+    llm_client: "BaseChatModel | None" = None,
+    tools: Iterable[Any] = (),
+    live: Collection[str] = (),
+    jobs: int = 1,
+    on_case: Callable[[CaseResult], object] | None = None,
+) -> Report:
+    """Run each case `k` times, each time on a scratch copy of the database, which itself is only read.
+
+    Args:
+        suite: A .toml or .json file, a dict of the same shape, or `"shop"`.
+        only: The names or tags of the cases to run.
+        baseline: An earlier report, or its file, to compare with.
+        preset: A preset, or a stored one's apid, in place of the suite's.
+        llm_level: A level in place of the preset's.
+        llm_client: As for `AgentPipeline`.
+        tools: As for `AgentPipeline`.
+        live: The external tools that really run. The others are stubbed.
+        jobs: How many attempts run at once.
+        on_case: Gets each case's result, in order, as soon as it is known.
+    """
+    for option, value in (("k", k), ("jobs", jobs)):
+        if type(value) is not int or value < 1:
+            raise InvalidInputError(f"{option} must be a whole number from 1 up, not {value!r}.")
+    suite, started_at = load_suite(suite), datetime.now(UTC)
+    only, live = ([names] if isinstance(names, str) else names for names in (only, live))
+    cases = _chosen(suite.cases, only)
+    earlier = baseline if isinstance(baseline, Report | None) else Report.load(baseline)
+    if earlier:
+        earlier.require_any([case.name for case in cases])
+    with starting_point(database, suite.start) as start:
+        pipeline = AgentPipeline(start, llm_client=llm_client, tools=tools)
+        chosen = _preset(pipeline, preset or suite.preset, llm_level)
+        resolved = pipeline.agent(chosen).resolved  # which makes the tools' tables, for the setup to fill
+        known = {tool.name: tool for tool in resolved.tools}
+        require_known("The suite", "tool", suite.stubs, known)
+        require_known("`live`", "tool", live, known)
+        run_setup(start, suite.setup, "The suite")
+        stage = Stage(start=start, preset=chosen, tools=known, stubs=suite.stubs, live=live, llm_client=llm_client)
+        for case in cases:
+            stage.rehearse(case)
+        results = []
+        with closing(_attempts(stage, [case for case in cases for _ in range(k)], jobs)) as attempts:
+            for case in cases:
+                results.append(CaseResult(name=case.name, tags=case.tags, attempts=list(islice(attempts, k))))
+                if on_case:
+                    on_case(results[-1])
+    report = Report(
+        suite=suite.name,
+        labels=suite.labels,
+        preset=chosen.apid,
+        model=resolved.model.name,
+        k=k,
+        started_at=started_at,
+        cases=results,
+    )
+    report.comparison = report.compare(earlier) if earlier else None
+    return report
+
+
+def _chosen(cases: list[Case], only: Collection[str]) -> list[Case]:
+    known = dict.fromkeys([*(tag for case in cases for tag in case.tags), *(case.name for case in cases)])
+    require_known("`only`", "case or tag", only, known)
+    return [case for case in cases if not only or {case.name, *case.tags}.intersection(only)]
+
+
+def _preset(pipeline: AgentPipeline, preset: AgentPreset | str, llm_level: int | None) -> AgentPreset:
+    if isinstance(preset, str):
+        stored = AgentPresetManager(pipeline.database).get_agent_preset(preset)
+        preset = stored or pipeline.agent(preset).preset  # which raises, and lists the stored ones
+    settings = {name: getattr(preset, name) for name in AgentPreset.model_fields}
+    return AgentPreset(**settings if llm_level is None else settings | {"llm_level": llm_level})
+
+
+def _attempts(stage: Stage, cases: Sequence[Case], jobs: int) -> Generator[Attempt]:
+    if jobs == 1:  # on this thread, so that Ctrl-C need not wait for the model
+        yield from map(stage.attempt, cases)
+        return
+    with ThreadPoolExecutor(jobs) as pool:
+        yield from pool.map(stage.attempt, cases)  # closing it cancels the attempts that have not begun
