@@ -1,14 +1,11 @@
 """`signoff graph`."""
 
-from typing import Annotated
-
-import typer
-
 from signoff.cli import output
+from signoff.cli.arguments import Apid
 from signoff.cli.options import options, pipeline
 
 
-def graph(apid: Annotated[str, typer.Argument(metavar="APID", help="A stored preset.")]) -> None:
+def graph(apid: Apid) -> None:
     """Print a preset's graph as Mermaid. It needs no level and no key.
 
     Examples:

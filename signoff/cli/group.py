@@ -32,7 +32,7 @@ class LazyGroup(TyperGroup):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self.commands = dict.fromkeys(_COMMANDS)  # type: ignore[arg-type]  # Typer suggests from these names
+        self.commands = dict.fromkeys(_COMMANDS)  # type: ignore[assignment]  # Typer suggests from these names
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in _COMMANDS:
@@ -71,9 +71,9 @@ class LazyGroup(TyperGroup):
 def _keep(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> None:
     if value == "":
         raise typer.BadParameter("it is empty.")
-    if value and not ctx.resilient_parsing:
+    if value:
         setattr(options, str(param.name), value)
-        if param.name == "json":
+        if param.name == "json" and not ctx.resilient_parsing:
             streams.reserve()
 
 

@@ -1,6 +1,7 @@
 """The global options, and the database and pipeline that they lead to."""
 
 import importlib
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,19 +44,35 @@ def database() -> "Database":
     return open_database(options.db)
 
 
+def database_name() -> str:
+    """The database as a message may name it. A URL could hold a password."""
+    return str(database().path or "the database")
+
+
+def command_line(*words: str, with_app: bool = True) -> str:
+    """A command to copy, with this one's `--db` and `--app`."""
+    db = "URL" if options.db and "@" in options.db and "://" in options.db else options.db
+    given = [*(["--db", db] if db else []), *(["--app", options.app] if with_app and options.app else [])]
+    return shlex.join(["signoff", *given, *words])
+
+
 def load_app() -> None:
-    """Import the module or file that registers the user's tools and levels, once."""
-    if not options.app or options.app_loaded:
+    """Get ready to run agents, once: import what registers the user's tools and levels, and start any telemetry."""
+    if options.app_loaded:
         return
+    from signoff.cli.monitoring import start_monitoring
+
     try:
         with streams.diverted():
-            _import(options.app)
+            if options.app:
+                _import(options.app)
     except (Exception, SystemExit) as error:
         raise InvalidInputError(
             f"--app {options.app} could not be loaded: {type(error).__name__}: {error}{_place(error)}",
             hint="--app takes the module or .py file that registers your tools and levels.",
         ) from error
     options.app_loaded = True
+    start_monitoring()
 
 
 def _import(app: str) -> None:

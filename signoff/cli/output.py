@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,10 @@ from signoff.cli.streams import streams
 from signoff.errors import AgentPipelineError
 
 if TYPE_CHECKING:
+    from pydantic import ValidationError
     from rich.console import Console, RenderableType
+    from rich.table import Table
 
-# JSON may hold these as they are, but a terminal would obey them.
 _OBEYED = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -70,7 +71,27 @@ def json_line(value: Any) -> str:
     """One line of JSON. Signoff's own models take the form that they have over HTTP."""
     from signoff.encoding import dumps
 
-    return _OBEYED.sub(lambda found: f"\\u{ord(found[0]):04x}", dumps(_jsonable(value))) + "\n"
+    return escaped(dumps(_jsonable(value))) + "\n"
+
+
+def escaped(document: str) -> str:
+    """JSON or TOML that means the same, and holds nothing that a terminal would obey."""
+    return _OBEYED.sub(lambda found: f"\\u{ord(found[0]):04x}", document)
+
+
+def listing(rows: Sequence[dict[str, Any]], *, whole: Sequence[str] = (), wide_only: Sequence[str] = ()) -> "Table":
+    """A table of like dicts, which leaves out the columns in `wide_only` on a narrow screen."""
+    from signoff.display.terminal import table
+
+    wide = console().width >= 140
+    headers = [name for name in rows[0] if wide or name not in wide_only]
+    return table(headers, ([row[name] for name in headers] for row in rows), whole=whole)
+
+
+def faults(error: "ValidationError") -> str:
+    """What Pydantic refused, on one line and without the values, which may be secret."""
+    found = [(".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")) for each in error.errors()]
+    return "; ".join(f"{place}: {what}" if place else what for place, what in found[:5])[:600] + "."
 
 
 def require_extra(extra: str, *modules: str) -> None:

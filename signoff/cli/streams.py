@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, redirect_stdout
 from typing import TextIO
 
 
@@ -12,6 +12,7 @@ class Streams:
 
     def __init__(self) -> None:
         self.until_exit = ExitStack()
+        self._original: TextIO | None = None
         self._kept: TextIO | None = None
 
     @property
@@ -28,17 +29,32 @@ class Streams:
             yield
             return
         with ExitStack() as undo:
-            real = sys.stdout
-            real.flush()
-            if real is sys.__stdout__:  # C code and child processes write to the descriptor itself
-                kept = undo.enter_context(open(os.dup(1), "w", encoding=real.encoding, errors=real.errors))
-                undo.callback(os.dup2, kept.fileno(), 1)
-                undo.callback(real.flush)
-                os.dup2(2, 1)
-                real = kept
-            undo.enter_context(redirect_stdout(sys.stderr))
+            self._original = sys.stdout
+            kept: TextIO = sys.stdout
+            if sys.stdout is sys.__stdout__:  # C code and child processes write to the descriptor itself
+                kept = undo.enter_context(open(os.dup(1), "w", encoding=kept.encoding, errors=kept.errors))
+            self._kept = kept
             undo.callback(setattr, self, "_kept", None)
-            self._kept = real
+            undo.enter_context(self._pointed(sys.stderr, 2))
+            yield
+
+    def restored(self) -> AbstractContextManager[None]:
+        """Undo the diversion for a while."""
+        if self._kept is None or self._kept is self._original:
+            return nullcontext()
+        return self._pointed(self._original, self._kept.fileno())
+
+    @contextmanager
+    def _pointed(self, stream: TextIO | None, descriptor: int) -> Iterator[None]:
+        with ExitStack() as undo:
+            if self._original and self._kept is not self._original:
+                self._original.flush()
+                before = os.dup(1)
+                undo.callback(os.close, before)
+                undo.callback(os.dup2, before, 1)
+                undo.callback(self._original.flush)
+                os.dup2(descriptor, 1)
+            undo.enter_context(redirect_stdout(stream))
             yield
 
 

@@ -1,5 +1,6 @@
 """Rich renderings for a terminal. No string that passes through here is read as markup or obeyed as a control."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -27,9 +28,9 @@ _KINDS = {"call": "Approval", "changed": "Asked again: the data changed", "outco
 
 
 def make_console(file: TextIO | None = None) -> Console:
-    """A console that reads no markup. Into a pipe or a file it does not wrap, unless $COLUMNS says where."""
+    """A console that reads no markup. A pipe or a file gets long lines, unless $COLUMNS is set."""
     console = Console(file=file, markup=False, emoji=False, highlight=False)
-    if not console.is_terminal and not console.is_jupyter and console._width is None:
+    if not console.is_terminal and not console.is_jupyter and "COLUMNS" not in os.environ:
         console.width = 200
     return console
 

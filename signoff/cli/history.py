@@ -1,0 +1,79 @@
+"""`signoff runs` and `signoff usage`."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import typer
+from rich.table import Table
+
+from signoff.cli import output
+from signoff.cli.arguments import After, Limit, OnlyPreset, OnlyThread
+from signoff.cli.options import database_name, pipeline
+from signoff.cli.transcript import status_text
+from signoff.display.terminal import line, money, table
+from signoff.results import AgentPipelineResult
+
+
+def runs(
+    status: Annotated[
+        str | None,
+        typer.Option("--status", metavar="STATUS", help="Such as awaiting_approval, failed, or ready (to resume)."),
+    ] = None,
+    thread: OnlyThread = None,
+    preset: OnlyPreset = None,
+    search: Annotated[str | None, typer.Option(metavar="TEXT", help="In the message or an id.")] = None,
+    limit: Limit = 50,
+    after: After = None,
+) -> None:
+    """List runs, newest first.
+
+    Examples:
+      signoff runs --status ready
+      signoff runs --preset shop --search refund
+    """
+    found = pipeline(with_app=False).runs(
+        status, thread_id=thread, apid=preset, search=search, limit=limit + 1, after=after
+    )
+    page = found[:limit]
+    output.emit(page, (lambda: runs_table(page)) if page else f"No such runs in {database_name()}.")
+    if len(found) > limit:
+        output.note(f"There are more: add --after {page[-1].run_id}")
+
+
+def usage(
+    by: Annotated[Literal["preset", "thread", "day"], typer.Option(help="What to sum by. Days are UTC.")] = "preset",
+    thread: OnlyThread = None,
+    preset: OnlyPreset = None,
+    since: Annotated[datetime | None, typer.Option(metavar="DATE", help="From this UTC date or time on.")] = None,
+) -> None:
+    """Sum tokens and cost.
+
+    Examples:
+      signoff usage
+      signoff usage --by day --since 2027-01-01
+    """
+    sums = pipeline(with_app=False).usage(by, thread_id=thread, apid=preset, since=since and since.replace(tzinfo=UTC))
+    rows = [
+        [each.key]
+        + [f"{n:,}" for n in (each.steps, each.usage.input_tokens, each.usage.cached_tokens, each.usage.output_tokens)]
+        + [money(each.cost, each.currency)]
+        for each in sums
+    ]
+    headers = [by, "model calls", "tokens in", "of them cached", "tokens out", "cost"]
+    output.emit(sums, (lambda: table(headers, rows)) if sums else f"No such model calls in {database_name()}.")
+
+
+def runs_table(results: Sequence[AgentPipelineResult]) -> Table:
+    rows = [
+        {
+            "run": result.run_id,
+            "status": status_text(result),
+            "thread": result.thread_id,
+            "preset": result.apid,
+            "started": result.started_at,
+            "message": line(result.user_input, limit=60),
+        }
+        for result in results
+    ]
+    return output.listing(rows, whole=["run", "status", "started"], wide_only=["preset", "started"])

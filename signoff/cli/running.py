@@ -1,0 +1,86 @@
+"""The commands that start, continue and end runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from signoff.cli import arguments, output
+from signoff.cli.arguments import Apid, Thread
+from signoff.cli.following import Follower, exit_code
+from signoff.cli.history import runs_table
+from signoff.cli.options import options, pipeline
+from signoff.limits import MAX_MESSAGE_CHARS
+from signoff.results import AgentPipelineResult
+
+
+def run(
+    apid: Apid,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The message, or - to read it from standard input.")],
+    thread: Annotated[
+        str | None, typer.Option(metavar="ID", help="Default: a new thread.", autocompletion=arguments.threads)
+    ] = None,
+) -> None:
+    """Run one turn, to its end or to a pause for approval.
+
+    Examples:
+      signoff run shop "Where is order 1001?"
+      signoff --app shop.py run support "Refund order 7" --thread t1
+      signoff --json run shop - < message.txt
+    """
+    message = sys.stdin.read(MAX_MESSAGE_CHARS + 1) if text == "-" else text
+    with Follower(pipeline()) as follower:
+        _finish(follower, follower.run(follower.pipeline.agent(apid), message, thread))
+
+
+def resume(thread: Thread) -> None:
+    """Go on with a thread's paused, interrupted or failed run.
+
+    Examples:
+      signoff --app shop.py resume t1
+    """
+    with Follower(pipeline()) as follower:
+        _finish(follower, follower.resume(thread))
+
+
+def cancel(thread: Thread) -> None:
+    """End a thread's unfinished run, and close its approvals. What has committed stays.
+
+    Examples:
+      signoff cancel t1
+    """
+    result = pipeline(with_app=False).cancel(thread)
+    done = f"The run on thread {thread} is cancelled."
+    output.emit(
+        result, done if result.status == "cancelled" else f"Nothing to cancel: the last run is {result.status}."
+    )
+
+
+def recover() -> None:
+    """Resume every run whose process died, and every paused run whose approvals are all decided.
+
+    Examples:
+      signoff --app shop.py recover
+    """
+    results = pipeline().recover()
+    output.emit(results, (lambda: runs_table(results)) if results else "Nothing to recover.")
+    raise typer.Exit(exit_code(results))
+
+
+def delete_thread(thread: Thread) -> None:
+    """Erase a conversation and its checkpoints. The record of who approved what stays.
+
+    Examples:
+      signoff delete-thread t1
+    """
+    opened = pipeline(with_app=False)
+    opened.status(thread)  # a mistyped id must not be reported as erased
+    opened.delete_thread(thread)
+    output.emit({"deleted": thread}, f"Thread {thread} is erased.")
+
+
+def _finish(follower: Follower, result: AgentPipelineResult) -> None:
+    follower.report(result)
+    if options.json:
+        output.write(output.json_line(result))
+    raise typer.Exit(exit_code([result]))
