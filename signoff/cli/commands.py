@@ -28,6 +28,8 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "delete-thread": ("running:delete_thread", "Erase a conversation."),
     },
     "Serve": {
+        "serve": ("serve:serve", "Serve the approvals inbox and the HTTP API."),
+        "token": ("serve:token", "Create, list and revoke the server's tokens."),
         "studio": ("studio:studio", "Serve the presets to LangGraph Studio."),
         "mcp": ("mcp:mcp", "Serve a preset's tools to an MCP client."),
     },
