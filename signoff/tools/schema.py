@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+
 
 class _Generator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
@@ -44,6 +46,8 @@ def compact(schema: dict[str, Any]) -> dict[str, Any]:
         for key, value in node.items():
             if key in ("title", "$defs", "$schema", "discriminator") or (key == "default" and value is None):
                 continue
+            if key in _BOUNDS and isinstance(value, int | float) and abs(value) >= 2**53:
+                continue  # it tells a model nothing, and llama.cpp refuses a request with a 64-bit one
             if key in ("properties", "patternProperties", "dependentSchemas", "definitions"):
                 result[key] = {field: visit(item, inside) for field, item in value.items()}
             elif key in ("default", "enum", "const", "examples", "dependentRequired"):

@@ -307,3 +307,13 @@ def test_defining_a_tool_imports_no_heavy_package():
         "print({'langchain_core', 'sqlalchemy', 'jsonschema'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_bounds_too_large_for_a_server_are_checked_but_not_sent():
+    def fetch(key: Annotated[int, Field(ge=1, lt=2**63)]):
+        return key
+
+    defined = define_tool(fetch)
+    assert defined.parameters.schema["properties"]["key"] == {"type": "integer", "minimum": 1}
+    with pytest.raises(InvalidArguments):
+        defined.validate({"key": 2**63})
