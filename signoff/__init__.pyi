@@ -2,6 +2,7 @@ from .errors import (
     AgentPipelineError as AgentPipelineError,
     AgentPresetResolutionError as AgentPresetResolutionError,
     ApprovalClosedError as ApprovalClosedError,
+    DatabaseBusyError as DatabaseBusyError,
     DatabaseOpenError as DatabaseOpenError,
     InvalidInputError as InvalidInputError,
     LimitExceededError as LimitExceededError,

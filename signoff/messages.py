@@ -1,26 +1,39 @@
 """Facts about LangChain messages that every layer needs."""
 
 import weakref
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from signoff.errors import InvalidInputError
 
+T = TypeVar("T")
+
 _memos: dict[int, tuple[dict[str, Any], dict[str, Any], object]] = {}
 
 
-def memo(message: BaseMessage) -> dict[str, Any]:
-    """A scratch dict for what was worked out from a message: its token count, wire form and stored bytes.
+def derive(messages: Iterable[BaseMessage], name: str, work_out: Callable[[BaseMessage], T]) -> list[T]:
+    """A fact about each message, such as its token count, wire form or stored bytes, worked out once.
 
-    It lives as long as the message, and is emptied if anyone has changed the message in place.
+    It is kept under `name` while the message lives, and is worked out again if anyone changes the message in place.
     """
-    key = id(message)
-    known = _memos.get(key)
-    if known is None or known[0] != message.__dict__:
-        known = _memos[key] = (_copy(message.__dict__), {}, weakref.ref(message, lambda _: _memos.pop(key, None)))
-    return known[1]
+    found = []
+    for message in messages:
+        known = _memos.get(id(message))
+        if known is None or known[0] != message.__dict__:
+            known = _remember(message)
+        try:
+            found.append(known[1][name])
+        except KeyError:
+            found.append(known[1].setdefault(name, work_out(message)))
+    return found
+
+
+def _remember(message: BaseMessage) -> tuple[dict[str, Any], dict[str, Any], object]:
+    key, memos = id(message), _memos
+    memos[key] = (_copy(message.__dict__), {}, weakref.ref(message, lambda _: memos.pop(key, None)))
+    return memos[key]
 
 
 def _copy(value: Any) -> Any:

@@ -2,15 +2,17 @@
 
 from typing import Annotated, Any, NotRequired, cast
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
-from langgraph.graph.message import add_messages
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from typing_extensions import TypedDict
 
-_WHOLE = (HumanMessage, AIMessage, ToolMessage)
+_WHOLE = (HumanMessage, AIMessage, ToolMessage, SystemMessage)
 
 
 def extend(left: list[AnyMessage], right: Any) -> list[AnyMessage]:
-    """`add_messages`, which converts the whole conversation at each step, unless the update only appends."""
+    """`add_messages`, which converts the whole conversation at each step, unless the update appends or replaces all."""
+    if type(right) is list and right and type(right[0]) is RemoveMessage and right[0].id == REMOVE_ALL_MESSAGES:
+        left, right = [], right[1:]
     if type(right) is list and all(type(message) in _WHOLE and message.id for message in right):
         added = {message.id for message in right}
         if len(added) == len(right) and added.isdisjoint([message.id for message in left]):

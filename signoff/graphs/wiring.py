@@ -7,6 +7,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
 from signoff.graphs.state import AgentInput, AgentOutput, AgentState
+from signoff.graphs.step import Step
 from signoff.nodes.approval import approval
 from signoff.nodes.budget import budget
 from signoff.nodes.endings import ENDINGS
@@ -35,4 +36,7 @@ def wired() -> CompiledStateGraph[Any, Any, Any, Any]:
         assert node.name is not None
         builder.add_node(node.name, node, destinations=EDGES[node.name])  # type: ignore[call-overload]
     builder.add_edge(START, "budget")
-    return builder.compile()
+    graph = builder.compile()
+    for name in EDGES:
+        graph.nodes[name].node = Step(graph.nodes[name])
+    return graph

@@ -43,8 +43,7 @@ class Bridge(BaseChatModel):
     ) -> Iterator[ChatGenerationChunk]:
         source, message_id = self._source(stop, kw)
         with closing(source.ask(messages, True)) as pieces:
-            for piece in pieces:
-                yield as_chunk(piece, message_id)
+            yield from (as_chunk(piece, message_id) for piece in pieces if piece != Delta("idle", ""))
 
     async def _astream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kw: Any

@@ -19,7 +19,7 @@ from signoff.llm.providers import COMPATIBLE
 from signoff.llm.reply import AsyncPieces, Delta, Kind, Pieces, Reply, Source
 from signoff.llm.structured import OutputSchema
 from signoff.llm.summary import HEADING, summary_request, summary_tokens
-from signoff.llm.tokens import estimate_message, estimate_text, fewest_tokens, truncate
+from signoff.llm.tokens import estimate_messages, estimate_text, fewest_tokens, truncate
 from signoff.llm.wire import Wire
 from signoff.results import Usage
 
@@ -77,7 +77,7 @@ class Model:
 
     def opening_tokens(self, summary: str | None) -> int:
         """`fixed_tokens`, with a summary."""
-        return self._tool_tokens + sum(map(estimate_message, self._opening(summary)))
+        return self._tool_tokens + sum(estimate_messages(self._opening(summary)))
 
     def _opening(self, summary: str | None) -> list[SystemMessage]:
         # One system message, because some chat templates refuse a second.
@@ -178,7 +178,7 @@ class _Call:
         return self.reply
 
     def ask(self, messages: Sequence[BaseMessage], stream: bool) -> Pieces:
-        # Our own prompt and not `messages`, which LangChain may have copied: a copy has lost its memo.
+        # Our own prompt and not `messages`, which LangChain may have copied: a copy has lost what was derived from it.
         with closing(self._source.ask(self.prompt, stream)) as pieces:
             for piece in pieces:
                 yield self._take(piece)
@@ -190,7 +190,7 @@ class _Call:
 
     def _take(self, piece: Delta | Reply) -> Delta | Reply:
         if isinstance(piece, Reply):
-            self._model._settle(piece, self.prompt, self._tool_tokens + sum(map(estimate_message, self.prompt)))
+            self._model._settle(piece, self.prompt, self._tool_tokens + sum(estimate_messages(self.prompt)))
             self.reply = piece
         elif self._on_delta:
             self._on_delta(*piece)

@@ -11,7 +11,8 @@ from signoff.results import Usage
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
-Kind = Literal["text", "reasoning"]
+Kind = Literal["text", "reasoning", "idle"]
+"""An `idle` delta is empty. It lets a blocking reader give up on a model that is silent."""
 
 
 class ContextOverflow(LLMInvocationError):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from langchain_core.messages import AIMessage, BaseMessage
 
 from signoff.encoding import dumps
-from signoff.messages import memo
+from signoff.messages import derive
 
 _PER_MESSAGE = 5
 _PER_CALL = 12
@@ -39,7 +39,7 @@ _WEIGHTS = (
     (b".", 0.62),
     (b" ", 0.45),
     (b"n", 0.9),
-    (b"C", 1.0),
+    (b"C", 1.17),
     (b"2", 0.45),
     (b"3", 1.0),
     (b"4", 2.2),
@@ -63,20 +63,20 @@ def estimate_text(text: str) -> int:
     return int(sum([count(pattern) * weight for pattern, weight in _WEIGHTS])) + 1
 
 
-def estimate_message(message: BaseMessage) -> int:
-    """The estimate for a message with its calls, reasoning and framing. It is worked out once."""
-    known = memo(message)
-    tokens: int | None = known.get("tokens")
-    if tokens is None:
-        text, tokens = str(message.text), _PER_MESSAGE
-        if isinstance(message, AIMessage):
-            text += str(message.additional_kwargs.get("reasoning_content") or "")
-            text += "".join(f" {call['name']} {dumps(call['args'])}" for call in message.tool_calls)
-            tokens += _PER_CALL * len(message.tool_calls)
-        elif isinstance(message.content, list):
-            tokens += _PER_ATTACHMENT * sum(isinstance(b, dict) and b.get("type") != "text" for b in message.content)
-        tokens = known["tokens"] = tokens + estimate_text(text)
-    return tokens
+def estimate_messages(messages: Iterable[BaseMessage]) -> list[int]:
+    """The estimate for each message with its calls, reasoning and framing."""
+    return derive(messages, "tokens", _estimate)
+
+
+def _estimate(message: BaseMessage) -> int:
+    text, tokens = str(message.text), _PER_MESSAGE
+    if isinstance(message, AIMessage):
+        text += str(message.additional_kwargs.get("reasoning_content") or "")
+        text += "".join(f" {call['name']} {dumps(call['args'])}" for call in message.tool_calls)
+        tokens += _PER_CALL * len(message.tool_calls)
+    elif isinstance(message.content, list):
+        tokens += _PER_ATTACHMENT * sum(isinstance(b, dict) and b.get("type") != "text" for b in message.content)
+    return tokens + estimate_text(text)
 
 
 def fewest_tokens(messages: Iterable[BaseMessage]) -> int:
@@ -84,14 +84,12 @@ def fewest_tokens(messages: Iterable[BaseMessage]) -> int:
 
     It leaves out what a server may drop or compress: tools, reasoning, attachments, punctuation and white space.
     """
-    total = 0
-    for message in messages:
-        known = memo(message)
-        if "fewest" not in known:
-            text = str(message.text)
-            known["fewest"] = min(_PIECES.subn("", text)[1], len(text) // 5)
-        total += known["fewest"]
-    return total
+    return sum(derive(messages, "fewest", _fewest))
+
+
+def _fewest(message: BaseMessage) -> int:
+    text = str(message.text)
+    return min(_PIECES.subn("", text)[1], len(text) // 5)
 
 
 def truncate(text: str, max_tokens: int) -> str:

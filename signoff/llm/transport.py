@@ -88,13 +88,16 @@ def _line() -> _Line:
     return line
 
 
-def follow(job: Job) -> Pieces:
-    """Run a job and yield what it sends, its reply last."""
+def follow(job: Job, idle_after: float | None) -> Pieces:
+    """Run a job and yield what it sends, its reply last, and an idle delta after each silence of so many seconds."""
     inbox: queue.SimpleQueue[_Item] = queue.SimpleQueue()
     cancel, last = _line().start(job, inbox.put), None
     try:
         while not isinstance(last, Reply):
-            *_, last = items = [inbox.get(), *(inbox.get() for _ in range(inbox.qsize()))]
+            try:
+                *_, last = items = [inbox.get(timeout=idle_after), *(inbox.get() for _ in range(inbox.qsize()))]
+            except queue.Empty:
+                items = [Delta("idle", "")]
             yield from _joined(items)
     finally:
         if not isinstance(last, Reply):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from langchain_core.messages import BaseMessage
 
-from signoff.llm.tokens import estimate_message
+from signoff.llm.tokens import estimate_messages
 
 if TYPE_CHECKING:
     from signoff.llm.model import Model
@@ -33,7 +33,7 @@ def fit(
     ratio = _correction(measured, model.context)
     # The provider has measured what came before its latest reply. For the rest, a low report is no evidence.
     answered = next((i for i in range(len(messages) - 1, -1, -1) if messages[i].type == "ai"), 0)
-    sizes = [estimate_message(message) for message in messages]
+    sizes = estimate_messages(messages)
     unmeasured = sum(sizes[answered:])
     fixed = model.opening_tokens(summary)
 

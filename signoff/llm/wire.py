@@ -16,7 +16,7 @@ from signoff.llm.draft import Draft
 from signoff.llm.failures import Failure, refusal
 from signoff.llm.levels import LLMConfig
 from signoff.llm.reply import AsyncPieces, Delta, Pieces, Reply
-from signoff.messages import memo
+from signoff.messages import derive
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession
@@ -51,22 +51,18 @@ class Wire:
         ]
 
     def ask(self, messages: Sequence[BaseMessage], stream: bool) -> Pieces:
-        return transport.follow(self._job(messages, stream))
+        return transport.follow(self._job(messages, stream), 0.2 if stream else None)
 
     def aask(self, messages: Sequence[BaseMessage], stream: bool) -> AsyncPieces:
         return transport.afollow(self._job(messages, stream))
 
     def _job(self, messages: Sequence[BaseMessage], stream: bool) -> transport.Job:
-        parts, key = [], self._memo_key
-        for message in messages:
-            known = memo(message)
-            part = known.get(key)
-            if part is None:
-                part = known[key] = dumps(self._protocol.items(message, self._provider))[1:-1].encode()
-            if part:
-                parts.append(part)
+        parts = filter(None, derive(messages, self._memo_key, self._encode))
         body = b"".join((self._heads[stream], b",".join(parts), b"]}"))
         return partial(self._converse, body, stream, *self._config.secrets())
+
+    def _encode(self, message: BaseMessage) -> bytes:
+        return dumps(self._protocol.items(message, self._provider))[1:-1].encode()
 
     async def _converse(
         self,

@@ -3,11 +3,11 @@
 import time
 from decimal import Decimal
 
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from signoff.errors import LLMInvocationError
-from signoff.llm.tokens import estimate_text
+from signoff.llm.tokens import estimate_messages
 from signoff.llm.window import fit, starts_turn
 from signoff.nodes.invocation import Invocation
 from signoff.nodes.llm import bill_of, charge_of
@@ -80,13 +80,9 @@ def _make_room(window: Window) -> None:
     starts = [i for i, message in enumerate(window.messages[:end]) if starts_turn(message)]
     if not starts:
         return
-    sizes = [_size(message) for message in window.messages[:end]]
+    sizes = estimate_messages(window.messages[:end])
     total = sum(sizes)
     if 2 * sum(sizes[starts[-1] :]) >= total:
         window.drop(starts[-1], end)
     else:
         window.drop(0, next(start for start in starts if 2 * sum(sizes[start:]) <= total))
-
-
-def _size(message: BaseMessage) -> int:
-    return estimate_text(f"{message.content}{getattr(message, 'tool_calls', '')}")

@@ -35,7 +35,7 @@ def run_external(invocation: Invocation, go: Go) -> None:
         with invocation.writing(call, durable=True) as (sql, written):
             written.append(invocation.append(sql, "intent", intent))
         invocation.announce_start(call)
-        attempt = start(*go.job, loop=invocation.task and invocation.task.get_loop())
+        attempt = start(*go.job, loop=invocation.loop)
     except BaseException:
         claims.drop_claim(claim)
         raise

@@ -52,8 +52,8 @@ class Invocation:
         self.join: Callable[[Mapping[str, Any], RunnableConfig], None] | None = None
         """Finds the run, where only the first node's state can tell which it is."""
         self.claim: str | None = None
-        self.task: asyncio.Task[Any] | None = None
-        """The async node under way, whose loop runs async tools."""
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """An async caller's loop, which runs the async tools."""
         self.interrupted = False
         """Whether the caller wants the run left as it is, to be resumed, rather than cancelled."""
         self.next: str | None = None
@@ -68,6 +68,7 @@ class Invocation:
         self.forget_before: str | None = None
         self._started: set[str] = set()
         self._plan: list[Step] | None = None
+        self._task_cancelled: Callable[[], bool] = bool
 
     @classmethod
     def of(cls, config: RunnableConfig) -> "Invocation":
@@ -87,7 +88,14 @@ class Invocation:
     @property
     def stopping(self) -> bool:
         """Whether the caller has gone, so that nothing more should start."""
-        return bool((self.listener and self.listener.left) or (self.task and self.task.cancelling()))
+        return bool(self.listener and self.listener.left) or self._task_cancelled()
+
+    def note_task(self) -> None:
+        """Remember the async task that is running a node, so that work off its loop can tell if it is cancelled."""
+        task = asyncio.current_task()
+        assert task is not None
+        before = task.cancelling()
+        self.loop, self._task_cancelled = task.get_loop(), lambda: task.cancelling() > before
 
     # Writing
 

@@ -1,6 +1,5 @@
 """The `llm` node: call the model, and record its reply before anything is done about it."""
 
-import asyncio
 import os
 import time
 from functools import partial
@@ -44,7 +43,8 @@ class ModelNode(Node):
             await off_loop(self.arrive, invocation, input, config)
         if invocation.next != "llm" or invocation.log.answer:
             return await super().ainvoke(input, config)
-        invocation.task, began = asyncio.current_task(), time.monotonic()
+        invocation.note_task()
+        began = time.monotonic()
         reply: Reply | Exception
         try:
             reply = await invocation.preset.model.acall(**_request(invocation, config))
@@ -81,7 +81,8 @@ def _request(invocation: Invocation, config: RunnableConfig) -> dict[str, Any]:
 def _pass_on(invocation: Invocation, kind: str, text: str) -> None:
     if invocation.stopping:
         raise _ReaderLeft
-    invocation.emit((events.Text if kind == "text" else events.Reasoning)(**invocation.stamp(), text=text))
+    if kind != "idle":
+        invocation.emit((events.Text if kind == "text" else events.Reasoning)(**invocation.stamp(), text=text))
 
 
 def _settle(reply: Reply | Exception, began: float, invocation: Invocation, config: RunnableConfig) -> None:

@@ -1,6 +1,5 @@
 """The shell around each node's work: catching up with the journal before it, and routing after it."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -33,7 +32,7 @@ class Node(Runnable[State, Command[Any]]):
     async def ainvoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Command[Any]:
         assert config is not None
         invocation = Invocation.of(config)
-        invocation.task = asyncio.current_task()
+        invocation.note_task()
         return await off_loop(self.run, self._work, invocation, input, config)
 
     def run(self, work: Work, invocation: Invocation, state: State, config: RunnableConfig) -> Command[Any]:

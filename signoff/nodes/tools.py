@@ -55,7 +55,7 @@ def _read(invocation: Invocation, group: list[Go]) -> None:
     for go in group:
         invocation.announce_start(go.call)
     began = time.monotonic()
-    for index, outcome in run_reads([go.job for go in group], loop=invocation.task and invocation.task.get_loop()):
+    for index, outcome in run_reads([go.job for go in group], loop=invocation.loop):
         record_result(invocation, group[index].call, outcome, time.monotonic() - began)
 
 

@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from signoff.messages import memo
+from signoff.messages import derive
 from signoff.threads import off_loop
 
 _RECENT_BYTES = 4_000_000
@@ -41,29 +41,25 @@ class MessageSerializer(JsonPlusSerializer):
         return super().dumps_typed(self._pack(obj))
 
     def _pack(self, messages: Any) -> Any:
-        if not (isinstance(messages, list) and messages and isinstance(messages[0], BaseMessage)):
+        if not (isinstance(messages, list) and all(issubclass(kind, BaseMessage) for kind in set(map(type, messages)))):
             return messages
-        packed = []
+        packed = derive(messages, "packed", self._pack_one)
         with self._lock:
-            for message in messages:
-                if not isinstance(message, BaseMessage):
-                    return messages
-                facts = memo(message)
-                if "packed" not in facts:
-                    stored = super().dumps_typed(message)[1]
-                    facts["packed"] = ormsgpack.unpackb(stored, ext_hook=lambda *ext: (ormsgpack.Ext(*ext), ext[1]))
-                ext, data = facts["packed"]
-                packed.append(ext)
+            for message, (_, data) in zip(messages, packed, strict=True):
                 if self._recent.pop(data, None) is None:
                     self._size += len(data)
                 self._recent[data] = message
             while self._size > _RECENT_BYTES:
                 self._size -= len(self._recent.popitem(last=False)[0])
-        return packed
+        return [extension for extension, _ in packed]
+
+    def _pack_one(self, message: BaseMessage) -> tuple[ormsgpack.Ext, bytes]:
+        code, data = ormsgpack.unpackb(super().dumps_typed(message)[1], ext_hook=lambda *extension: extension)
+        return ormsgpack.Ext(code, data), data
 
     def _unpack(self, code: int, data: bytes) -> Any:
         message = self._recent.get(data)
-        if message is not None and (packed := memo(message).get("packed")) and packed[1] == data:
+        if message is not None and derive((message,), "packed", self._pack_one)[0][1] == data:
             return message
         return self._unpack_other(code, data)
 

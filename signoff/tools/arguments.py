@@ -66,7 +66,11 @@ def checked(raw: object, exact: type[Decimal] = _LongNumber) -> dict[str, Any]:
             if isinstance(value, list):
                 return [copy(item, depth + 1) for item in value]
             return {well_formed(str(key)): copy(item, depth + 1) for key, item in value.items()}
-        return exact(value) if isinstance(value, Decimal) else value
+        if not isinstance(value, Decimal):
+            return value
+        if abs(value.adjusted()) > limits.MAX_DIGITS:  # making an int of 1e999999999 would take hours
+            raise InvalidArguments(f"A number has more than the limit of {limits.MAX_DIGITS:,} digits.")
+        return exact(value)
 
     arguments: dict[str, Any] = copy(dict(raw), 1)
     return arguments

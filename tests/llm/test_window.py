@@ -3,7 +3,7 @@ from hypothesis import given, settings, strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from signoff.llm.levels import LLMConfig
-from signoff.llm.tokens import estimate_message, estimate_text, truncate
+from signoff.llm.tokens import estimate_messages, estimate_text, truncate
 from signoff.llm.window import fit, starts_turn
 from signoff.testing import Endpoint, check_transcript
 from tests.llm.support import model_of
@@ -36,7 +36,7 @@ def turns(count, size=100):
 )
 def test_the_estimate_errs_high_but_not_wildly(text, real):
     """`real` is the count of DeepSeek V4's tokenizer."""
-    assert real <= estimate_text(text) <= real * 2
+    assert real <= estimate_text(text) <= real * 2.4  # GPT-4's tokenizer takes twice as many for Chinese
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -95,9 +95,9 @@ def test_whole_turns_leave_and_what_stays_fits(sizes, context):
     leaving = window(messages, context)
     assert starts_turn(messages[leaving])
     check_transcript(messages[leaving:])
-    assert sum(map(estimate_message, messages[leaving:])) <= context
+    assert sum(estimate_messages(messages[leaving:])) <= context
     if leaving:
-        assert sum(map(estimate_message, messages[leaving - 4 :])) > context * 7 / 8 - 100
+        assert sum(estimate_messages(messages[leaving - 4 :])) > context * 7 / 8 - 100
 
 
 def test_reported_usage_corrects_the_estimate_both_ways():

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from signoff import LLMInvocationError, ThreadBusyError, events
-from signoff.testing import Say, call
+from signoff import AgentPipeline, AgentPreset, LLMInvocationError, ThreadBusyError, events, llm_registry
+from signoff.testing import Endpoint, Hang, Say, call
 
 
 def kinds(stream):
@@ -128,6 +128,15 @@ def test_cancelling_the_task_cancels_the_run_once_the_call_under_way_has_ended(d
     asyncio.run(main())
     desk.agent("ok").run("Next", "t")
     assert (desk.sent, desk.told[0], desk.pipeline.runs()[1].status) == ([], "happened", "cancelled")
+
+
+@pytest.mark.parametrize("leave", [leave_sync, leave_async])
+def test_leaving_does_not_wait_for_a_silent_model(desk, leave, monkeypatch):
+    with Endpoint([Hang()]) as endpoint:
+        monkeypatch.setitem(llm_registry._values, 1, endpoint.config())
+        pipeline = AgentPipeline(desk.location)
+        leave(pipeline.agent(AgentPreset(apid="a", prompt="p", llm_level=1, tools=[])), "step_start")
+        assert pipeline.status("t").status == "cancelled"
 
 
 def test_observers_see_plain_graph_calls(desk, monkeypatch):

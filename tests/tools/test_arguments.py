@@ -247,3 +247,9 @@ def test_any_json_is_refused_or_survives_the_journal(value):
     except InvalidArguments:
         return
     assert MIXED.restore(loads(dumps(first.shown))) == first
+
+
+@pytest.mark.parametrize("number", ["1e999999999", "1e-999999999"])
+def test_a_number_with_an_absurd_exponent_is_refused_before_anything_converts_it(number):
+    with pytest.raises(InvalidArguments, match="digits"):
+        parse_arguments(f'{{"count": {number}}}')

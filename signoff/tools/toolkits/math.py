@@ -2,23 +2,27 @@
 
 import decimal
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import InstanceOf, StrictInt, WithJsonSchema
 
 from signoff.tools.definition import ready_made, tool_registry
 
 _DIGITS = 1_000
+Number = Annotated[StrictInt | InstanceOf[float] | Decimal, WithJsonSchema({"type": "number"})]
+"""A number as the model wrote it. One that a float would round arrives as a Decimal."""
 
 
 @ready_made(effect="read")
 def calculate(
-    operation: Literal["add", "subtract", "multiply", "divide"], a: Decimal, b: Decimal
+    operation: Literal["add", "subtract", "multiply", "divide"], a: Number, b: Number
 ) -> int | float | Decimal:
     """Add, subtract, multiply or divide two numbers exactly: a + b, a - b, a * b or a / b."""
     context = decimal.Context(prec=_DIGITS, Emax=_DIGITS - 1, Emin=-_DIGITS, traps=[])
     steps = {"add": context.add, "subtract": context.subtract, "multiply": context.multiply, "divide": context.divide}
     if operation not in steps:
         raise ValueError(f"Unknown operation {operation!r}. Use one of {', '.join(steps)}.")
-    a, b = Decimal(str(a)), Decimal(str(b))  # a direct call may pass floats, and 0.1 means a tenth
+    a, b = Decimal(str(a)), Decimal(str(b))  # 0.1 means a tenth
     if operation == "divide" and not b:
         raise ValueError("Cannot divide by zero.")
     result = steps[operation](a, b)
