@@ -23,7 +23,7 @@ from signoff.results import AgentPipelineResult
 from signoff.tools.definition import define_tool, find_tool
 from signoff.tools.tool import Tool
 
-Approve = Callable[[Approval], bool | None | Awaitable[bool | None]]
+Approve = Callable[[Approval], bool | Awaitable[bool | None] | None]
 
 APID = "signoff.chat"
 MAX_QUESTIONS = 3
@@ -136,6 +136,7 @@ class Exchange:
             return memory.database
         if given:
             return given
+        scratch().sweep()
         if self._remembered:
             scratch().keep(memory)
         else:

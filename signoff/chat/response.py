@@ -17,7 +17,7 @@ class Response:
     stop_usage: dict[str, int] | None = None
     """`input_tokens`, `output_tokens` and `total_tokens` of the last model call, if the provider reported them."""
     tool_calls_info: list[dict[str, Any]] = field(default_factory=list)
-    """Each call's `name`, `args`, `ok`, `response` (the value or the error) and the `usage` of the reply that made it."""
+    """Each call's `name`, `args`, `ok`, `response` (the value or the error) and its reply's `usage`."""
     total_tokens: int | None = None
     """Of every model call in the turn."""
     cost: Decimal | None = None

@@ -30,6 +30,9 @@ class Scratch:
             self._kept.add(memory)
             # The collector may run in the middle of a write, so it only notes the thread.
             weakref.finalize(memory, self._dropped.append, memory.thread_id)
+
+    def sweep(self) -> None:
+        """Erase the threads of memories that are gone."""
         while True:
             try:
                 thread_id = self._dropped.popleft()
