@@ -172,6 +172,9 @@ def _go_on(opened: "AgentPipeline", ids: Sequence[str], decided: Sequence[Approv
 def _resume(follower: "Follower", run_id: str) -> AgentPipelineResult:
     """One run's failure stops no other of a batch."""
     result = follower.pipeline.result(run_id)
+    if result.submitted and not result.approvals:
+        output.note(f"The workers will go on with thread {result.thread_id}.", "")
+        return result
     try:
         result = follower.resume(result.thread_id) if result.ready else result
     except ThreadBusyError:

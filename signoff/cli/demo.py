@@ -92,7 +92,7 @@ def _choose_model(usual: int, scripted: bool) -> tuple[int, str]:
     # A key alone may be meant for something else.
     if scripted or {"SIGNOFF_BASE_URL", "SIGNOFF_MODEL"} <= set(missing):
         options.app = importlib.import_module("signoff.demo.scripted").__name__
-        return usual, "scripted: no real model is called. `signoff demo --help` says how to use one."
+        return usual, "scripted, so no real model is called (--help says how to use one)"
     if missing:
         raise InvalidInputError(f"{' and '.join(missing)} must be set too.", hint="Or add --scripted.")
     options.app = importlib.import_module("signoff.demo.environment").__name__
@@ -102,7 +102,7 @@ def _choose_model(usual: int, scripted: bool) -> tuple[int, str]:
 def _decide(opened: "AgentPipeline", result: AgentPipelineResult, order_id: int, yes: bool) -> bool:
     """Whether every approval is closed."""
     if sys.stdin.isatty() and not yes:
-        return Reviewer(opened, login_name()).review(result.thread_id)
+        return Reviewer(opened, login_name()).review(result.thread_id) and opened.result(result.run_id).ready
     for approval in result.approvals:
         output.say(approval_panel(approval))
         if yes and approval.args.get("order_id") == order_id:

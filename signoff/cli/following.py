@@ -26,6 +26,7 @@ class Follower:
     """
 
     def __init__(self, pipeline: "AgentPipeline", *, conversation: bool = False) -> None:
+        streams.reserve()
         self.pipeline = pipeline
         self.thread_id: str | None = None
         # Into a pipe goes the answer alone, so that `signoff run ... > answer.txt` holds just that.
@@ -33,7 +34,6 @@ class Follower:
         self.transcript = Transcript(output.console(stderr=not self._on_screen), with_text=self._on_screen)
         self.transcript.console.quiet = options.json and not conversation
         self._loop = asyncio.Runner()
-        streams.reserve()
 
     def __enter__(self) -> Self:
         return self

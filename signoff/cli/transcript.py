@@ -125,7 +125,7 @@ class Replay(Transcript):
             case events.ApprovalDecided():
                 self._decided(event)
             case events.RunEnd():
-                self.print(summary(event.result))
+                self.print(summary(event.result.model_copy(update={"ready": False})))  # as it was then
                 if event.result.error:
                     self.print(text(event.result.error, "yellow"))
             case events.RunError():

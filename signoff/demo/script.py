@@ -23,7 +23,7 @@ _PHRASES = {
     ),
     "stock": ("{name} ({sku}): {on_hand} left.", "{name}（{sku}）：剩余 {on_hand}。"),
     "none": ("There are none.", "没有。"),
-    "refunded": ("Done. {amount} of order {id} has been refunded.", "已为订单 {id} 退款 {amount}。"),
+    "refunded": ("Done. {amount:.2f} of order {id} has been refunded.", "已为订单 {id} 退款 {amount:.2f}。"),
     "rejected": ("The refund was not approved, so the order is unchanged.", "退款未获批准，订单没有变动。"),
     "failed": ("That did not work: {error}", "没有成功：{error}"),
 }
@@ -48,7 +48,7 @@ def shopkeeper(messages: Sequence["BaseMessage"]) -> str | Call:
         if re.search("stock|库存", asked):
             return call("list_low_stock")
         return call("list_orders") if re.search("order|订单", asked) else say("help")
-    last = results[-1]
+    last = results[-1].get("result", results[-1])  # an edited call's result comes wrapped, with a note
     if error := last.get("error"):
         return say("rejected") if error["type"] == "rejected" else say("failed", error=error["message"])
     if "items" in last:
