@@ -104,6 +104,8 @@ class AgentPipelineResult(BaseModel):
     """The open ones."""
     ready: bool = False
     """Paused with every question closed, so that `resume` will go on."""
+    submitted: bool = False
+    """Whether it was given to the workers, who resume it by themselves."""
     usage: Usage | None = None
     """`None` if the provider reported none."""
     total_tokens: int | None = None

@@ -93,4 +93,5 @@ def _code(result: AgentPipelineResult) -> Exit:
         return Exit.LIMIT
     if result.error and result.status != "cancelled":
         return Exit.ERROR
-    return Exit.PAUSED if result.status == "awaiting_approval" else Exit.DONE
+    with_the_workers = result.submitted and result.ready
+    return Exit.PAUSED if result.status == "awaiting_approval" and not with_the_workers else Exit.DONE

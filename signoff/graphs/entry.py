@@ -6,32 +6,21 @@ from datetime import UTC, datetime
 from typing import Any
 
 from langgraph.checkpoint.base.id import uuid6
+from langgraph.errors import GraphBubbleUp
 
 from signoff import events
 from signoff.approvals.decisions import expire
+from signoff.errors import AgentPipelineError, ThreadBusyError
 from signoff.graphs.resolution import Resolver
 from signoff.nodes.invocation import Invocation, Overtaken
 from signoff.nodes.preset import ResolvedPreset
-from signoff.persistence.journal import claims, lifecycle, runs, views
-from signoff.persistence.journal.entries import new_id, stamp
+from signoff.persistence.journal import claims, lifecycle, queued, runs, views
+from signoff.persistence.journal.entries import Entry
 from signoff.persistence.journal.log import Run, RunLog
 
 
 def new_run(resolved: ResolvedPreset, thread_id: str, text: str, input_key: str | None = None) -> Run:
-    identity = new_id()
-    return Run(
-        id=identity,
-        thread_id=thread_id,
-        checkpoint_ns="",
-        input_key=input_key or identity,
-        apid=resolved.preset.apid,
-        preset_digest=resolved.digest,
-        input=text,
-        status="running",
-        owner=None,
-        parent_checkpoint=None,
-        started_at=stamp(),
-    )
+    return Run.new(resolved.preset.apid, resolved.digest, thread_id, text, input_key)
 
 
 def begin(
@@ -47,6 +36,8 @@ def begin(
     database = invocation.database
     run.owner = invocation.claim = claims.new_claim(database)
     with database.write() as sql:
+        if waiting := runs.next_queued(sql, run.thread_id):
+            raise claims.busy(waiting)
         for other in runs.unfinished(sql, run.thread_id):
             if run.checkpoint_ns not in ("", other.checkpoint_ns) and _side_by_side(run, other):
                 continue
@@ -54,6 +45,20 @@ def begin(
                 raise claims.busy(other)
             lifecycle.cancel(sql, other.id)
         entry = lifecycle.begin(sql, run, resolved.snapshot, start)
+    _begun(invocation, resolver, resolved, run, entry)
+
+
+def start(invocation: Invocation, resolver: Resolver, run: Run) -> None:
+    """Begin a queued run, or raise `ThreadBusyError` if its turn has not come or has passed."""
+    resolved = resolver.restore(RunLog(run))
+    run.owner = invocation.claim = claims.new_claim(invocation.database)
+    run.preset_digest = resolved.digest  # the level's limit on rounds was unknown when it was submitted
+    with invocation.database.write() as sql:
+        entry = queued.start(sql, run, resolved.snapshot)
+    _begun(invocation, resolver, resolved, run, entry)
+
+
+def _begun(invocation: Invocation, resolver: Resolver, resolved: ResolvedPreset, run: Run, entry: Entry) -> None:
     invocation.log, invocation.preset, invocation.gate = RunLog(run), resolved, resolver.gate(resolved)
     if not run.checkpoint_ns:
         invocation.forget_before = str(uuid6(clock_seq=0))
@@ -110,9 +115,12 @@ def leave(invocation: Invocation, error: BaseException | None) -> None:
         return
     try:
         if invocation.joined and not invocation.log.end:
-            _release(invocation)
-    except Exception:
-        if error is None:  # otherwise the first error is the one to report
+            _release(invocation, error)
+        elif not invocation.joined and not isinstance(error, ThreadBusyError):
+            claims.abandon_claim(invocation.database, invocation.claim)  # its commit may have gone through
+    except BaseException as failure:
+        claims.abandon_claim(invocation.database, invocation.claim)
+        if error is None or not isinstance(failure, Exception):  # otherwise the first error is the one to report
             raise
     finally:
         claims.drop_claim(invocation.claim)
@@ -122,9 +130,11 @@ def leave(invocation: Invocation, error: BaseException | None) -> None:
             observer(closing)  # type: ignore[arg-type]
 
 
-def _release(invocation: Invocation) -> None:
+def _release(invocation: Invocation, error: BaseException | None) -> None:
+    # After a fault the checkpoint may lack the pause, so the run is left for recovery to pause it properly.
+    fault = isinstance(error, Exception) and not isinstance(error, AgentPipelineError | GraphBubbleUp)
     with suppress(Overtaken), invocation.writing() as (sql, written):
-        written += lifecycle.release(sql, invocation.log)
+        written += lifecycle.release(sql, invocation.log, may_pause=not fault)
     invocation.refresh()
 
 
@@ -132,8 +142,9 @@ def closing_event(invocation: Invocation, error: BaseException | None) -> events
     """The last event of an invocation."""
     ids: dict[str, Any]
     if invocation.joined:
-        last = max(invocation.log.entries, key=lambda entry: (entry.kind in ("end", "pause", "resume"), entry.seq))
-        ids = invocation.stamp() | {"seq": last.seq if last.kind in ("end", "pause") else None}
+        marks = [entry for entry in invocation.log.entries if entry.kind in ("end", "pause", "resume")]
+        last = max(marks, key=lambda entry: entry.seq, default=None)
+        ids = invocation.stamp() | {"seq": last.seq if last and last.kind != "resume" else None}
     else:
         ids = {name: getattr(error, name, None) or "" for name in ("thread_id", "run_id")} | {"at": datetime.now(UTC)}
     if error is None:

@@ -41,7 +41,7 @@ class Resolver:
     def resolve(self, preset: AgentPreset | str, *, with_model: bool = True) -> ResolvedPreset:
         """Raises `AgentPresetResolutionError` for whatever is missing."""
         if isinstance(preset, str):
-            preset = self._stored(preset)
+            preset = (self.manager or AgentPresetManager(self.database)).require_agent_preset(preset)
         if not isinstance(preset, AgentPreset):
             raise AgentPresetResolutionError(f"Expected an AgentPreset or an apid, not {preset!r:.80}.")
         tools = [self._tool(preset, name) for name in dict.fromkeys(preset.tools)]
@@ -93,15 +93,6 @@ class Resolver:
     def gate(self, resolved: ResolvedPreset) -> Gate:
         assert self.database is not None
         return Gate(self.database, {tool.name: tool for tool in resolved.tools}, resolved.policies)
-
-    def _stored(self, apid: str) -> AgentPreset:
-        manager = self.manager or AgentPresetManager(self.database)
-        preset = manager.get_agent_preset(apid)
-        if preset is None:
-            known = ", ".join(other.apid for other in manager.list_agent_preset()[:20]) or "none"
-            hint = f"Store one with AgentPresetManager, or pass an AgentPreset. Stored presets: {known}."
-            raise AgentPresetResolutionError(f"There is no preset {apid!r} in the database.", hint=hint)
-        return preset
 
     def _tool(self, preset: AgentPreset, name: str) -> Tool:
         try:

@@ -107,6 +107,18 @@ class AgentPipeline:
         resolved = self.runner.resolver.resolve(preset, with_model=False)
         return self.runner.call(resolved, tool, args, thread_id).run()
 
+    def submit(
+        self, apid: "str | AgentPreset", text: str, thread_id: str | None = None, *, streamed: bool = False
+    ) -> AgentPipelineResult:
+        """Queue a turn for `signoff worker`, behind the thread's earlier ones, and return it as `queued`.
+
+        This process needs neither the tools nor a key. `streamed` sends the text to `signoff serve` as it is written.
+        """
+        from signoff.pipeline.submitting import submit
+
+        options: dict[str, Any] = {"manager": self._manager, "max_tool_rounds": self._max_tool_rounds}
+        return submit(self.database, apid, text, thread_id, streamed=streamed, **options)
+
     # Going on with them
 
     def resume(self, thread_id: str) -> AgentPipelineResult:
@@ -123,7 +135,7 @@ class AgentPipeline:
         return self.runner.resume(thread_id).astream(cancel_on_close=cancel_on_close)
 
     def recoverable(self) -> list[str]:
-        """The threads whose run has lost its process, or is paused with every question closed."""
+        """The threads whose run has lost its process, or is paused with every question closed. Not the workers'."""
         expire(self.database)
         with self.database.read() as sql:
             found = runs.recoverable(sql)
@@ -166,7 +178,7 @@ class AgentPipeline:
     # Looking, without running anything
 
     def status(self, thread_id: str) -> AgentPipelineResult:
-        """The thread's unfinished run, or else its last."""
+        """The thread's unfinished run, or else its next queued one, or else its last."""
         with self.database.read() as sql:
             run = runs.require_latest(sql, thread_id)
         return self.result(run.id)

@@ -14,7 +14,7 @@ from signoff.graphs import entry
 from signoff.graphs.graph import AgentGraph, build_graph
 from signoff.graphs.inputs import NO_MESSAGE
 from signoff.graphs.resolution import Resolver
-from signoff.limits import check_id, check_message
+from signoff.limits import check_id
 from signoff.nodes.invocation import Invocation
 from signoff.nodes.preset import ResolvedPreset
 from signoff.persistence.journal import claims, lifecycle, runs
@@ -22,6 +22,7 @@ from signoff.persistence.journal.entries import new_id
 from signoff.persistence.journal.log import RunLog
 from signoff.pipeline.reports import report
 from signoff.pipeline.turn import Enter, Turn
+from signoff.pipeline.turn_input import check_text, thread_or_new
 from signoff.results import AgentPipelineResult
 
 
@@ -43,14 +44,11 @@ class Runner:
         return Turn(self._graph, self._durability, enter, self._report, self.cancel)
 
     def new(self, resolved: ResolvedPreset, text: str, thread_id: str | None) -> Turn:
-        text = check_message(text)
-        if not text.strip():
-            raise InvalidInputError("The message is empty.", thread_id=thread_id)
-        return self.turn(partial(self._begin, resolved, text, _thread(thread_id), {}))
+        return self.turn(partial(self._begin, resolved, check_text(text, thread_id), thread_or_new(thread_id), {}))
 
     def call(self, resolved: ResolvedPreset, tool: str, args: dict[str, Any], thread_id: str | None) -> Turn:
         call = {"id": f"call_{new_id()}", "name": check_id("tool", tool), "arguments": dumps(args)}
-        return self.turn(partial(self._begin, resolved, f"Call {tool}.", _thread(thread_id), {"call": call}))
+        return self.turn(partial(self._begin, resolved, f"Call {tool}.", thread_or_new(thread_id), {"call": call}))
 
     def resume(self, thread_id: str) -> Turn:
         return self.turn(partial(self._resume, thread_id))
@@ -60,7 +58,11 @@ class Runner:
             was = lifecycle.cancel(sql, run_id)
         # A live owner moves the checkpoint on by itself, and a subgraph's belongs to its parent.
         if was and was.status != "queued" and not was.checkpoint_ns and not claims.is_live(self._database, was.owner):
-            self.turn(partial(self._show, run_id)).run()
+            self.show_ending(run_id)
+
+    def show_ending(self, run_id: str) -> None:
+        """Move the checkpoint on, after a run was ended from outside the graph."""
+        self.turn(partial(self._show, run_id)).run()
 
     @cached_property
     def _graph(self) -> AgentGraph:
@@ -104,7 +106,3 @@ class Runner:
         if result.tool_result and answered in invocation.values:
             result.tool_result.content = invocation.values[answered]
         return result
-
-
-def _thread(thread_id: object) -> str:
-    return new_id() if thread_id is None else check_id("thread_id", str(thread_id))

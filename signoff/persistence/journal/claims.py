@@ -1,7 +1,8 @@
 """Who may write to a run. One claim owns it at a time, by compare-and-set, and dies with its process."""
 
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from signoff.errors import ThreadBusyError
@@ -10,27 +11,45 @@ from signoff.persistence.journal.entries import new_id
 from signoff.persistence.journal.log import Run
 
 _held: set[str] = set()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_held.clear)
+_retired: dict[str, Callable[[], None]] = {}
+"""This process's former names that still have a claim, each with the function that ends it."""
+_naming = threading.RLock()
 
 
 def new_claim(database: Database) -> str:
     """A claim that counts as live until it is dropped or this process dies."""
-    claim = f"{database.owner()}:{new_id()}"
-    _held.add(claim)
+    with _naming:
+        claim = f"{database.owner()}:{new_id()}"
+        _held.add(claim)
     return claim
 
 
 def drop_claim(claim: str) -> None:
-    _held.discard(claim)
+    with _naming:
+        _held.discard(claim)
+        process = claim.partition(":")[0]
+        if process in _retired and not any(other.startswith(f"{process}:") for other in _held):
+            _retired.pop(process)()
+
+
+def abandon_claim(database: Database, claim: str) -> None:
+    """Drop a claim that the journal may still show, because a write failed.
+
+    To other processes it would look live for as long as this one runs. Telling them must need no write, so this
+    process takes a new name, and the old one dies as soon as its other claims are dropped.
+    """
+    with _naming:
+        process = claim.partition(":")[0]
+        if claim in _held and process not in _retired:
+            _retired[process] = database.retire_owner()
+        drop_claim(claim)
 
 
 def is_live(database: Database, claim: str | None) -> bool:
     if claim is None:
         return False
     process = claim.partition(":")[0]
-    return claim in _held or (process != database.owner() and database.is_alive(process))
+    return claim in _held or (process not in _retired and process != database.owner() and database.is_alive(process))
 
 
 def holds(sql: Sql, run_id: str, claim: str) -> bool:
@@ -55,6 +74,19 @@ def locked(database: Database, *run_ids: str) -> Iterator[Sql]:
 def busy(run: Run) -> ThreadBusyError:
     if run.status == "awaiting_approval":
         state, hint = "is waiting for approval", "Decide its approvals and resume it, or cancel it."
+    elif run.status == "queued":
+        state, hint = "has a turn that waits for a worker", "Submit this one too, wait for it, or cancel it."
     else:
         state, hint = "has an unfinished run", "Wait for it, resume it if its process stopped, or cancel it."
     return ThreadBusyError(f"Thread {run.thread_id!r} {state}.", hint=hint, thread_id=run.thread_id, run_id=run.id)
+
+
+def _forget_in_child() -> None:
+    global _naming
+    _naming = threading.RLock()
+    _held.clear()
+    _retired.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)

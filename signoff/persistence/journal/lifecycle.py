@@ -30,9 +30,9 @@ def take(sql: Sql, run: Run, claim: str) -> Entry:
     """Claim a run that had no live owner when `run` was read, and reopen it if it failed."""
     taken = sql.execute(
         """UPDATE signoff_runs SET owner = ?, status = 'running', ready = 0, ended_at = NULL
-        WHERE id = ? AND status = ? AND coalesce(owner, '') = ? AND NOT EXISTS (
+        WHERE id = ? AND status = ? AND coalesce(owner, '') = ? AND (status != 'failed' OR NOT EXISTS (
             SELECT 1 FROM signoff_runs other WHERE other.thread_id = ? AND other.checkpoint_ns = ?
-            AND other.seq > signoff_runs.seq AND other.status != 'queued')""",
+            AND other.seq > signoff_runs.seq))""",
         (claim, run.id, run.status, run.owner or "", run.thread_id, run.checkpoint_ns),
     )
     if not taken.rowcount:
@@ -40,9 +40,9 @@ def take(sql: Sql, run: Run, claim: str) -> Entry:
     return append(sql, run.thread_id, run.id, "resume", {})
 
 
-def release(sql: Sql, log: RunLog) -> list[Entry]:
+def release(sql: Sql, log: RunLog, *, may_pause: bool) -> list[Entry]:
     """Let go of an unfinished run, which is paused if one of its calls was asked about."""
-    paused = any(map(log.question, log.unanswered))
+    paused = may_pause and any(map(log.question, log.unanswered))
     status = "awaiting_approval" if paused else "running"
     sql.execute("UPDATE signoff_runs SET owner = NULL, status = ? WHERE id = ?", (status, log.run.id))
     approvals.mark_ready(sql, log.run.id)

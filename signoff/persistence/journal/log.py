@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from signoff.persistence.journal.entries import Entry
+from signoff.persistence.journal.entries import Entry, new_id, stamp
 from signoff.questions import Approval
 
 
@@ -25,6 +25,25 @@ class Run:
     owner: str | None
     parent_checkpoint: str | None
     started_at: str
+    submitted: int = 0
+    streamed: int = 0
+
+    @classmethod
+    def new(cls, apid: str, preset_digest: str, thread_id: str, text: str, input_key: str | None = None) -> "Run":
+        identity = new_id()
+        return cls(
+            id=identity,
+            thread_id=thread_id,
+            checkpoint_ns="",
+            input_key=input_key or identity,
+            apid=apid,
+            preset_digest=preset_digest,
+            input=text,
+            status="running",
+            owner=None,
+            parent_checkpoint=None,
+            started_at=stamp(),
+        )
 
 
 class Question(NamedTuple):

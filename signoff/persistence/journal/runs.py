@@ -35,14 +35,21 @@ def unfinished(sql: Sql, thread_id: str) -> list[Run]:
     return select(sql, f"WHERE thread_id = ? AND status IN {UNFINISHED}", (thread_id,))
 
 
+def next_queued(sql: Sql, thread_id: str) -> Run | None:
+    return next(iter(select(sql, "WHERE thread_id = ? AND status = 'queued' ORDER BY seq LIMIT 1", (thread_id,))), None)
+
+
 def latest(sql: Sql, thread_id: str) -> Run | None:
-    """The thread's unfinished run, or else its last."""
+    """The thread's unfinished run, or else its last that is not queued."""
     clause = "WHERE thread_id = ? AND status != 'queued' ORDER BY seq DESC LIMIT 1"
     return next(iter(unfinished(sql, thread_id) or select(sql, clause, (thread_id,))), None)
 
 
 def require_latest(sql: Sql, thread_id: str) -> Run:
-    run = latest(sql, thread_id) or next(iter(page(sql, thread_id=thread_id, limit=1)), None)
+    """The thread's unfinished run, or else its next queued one, or else its last."""
+    waiting = next_queued(sql, thread_id)  # first, so that a run which starts between the two reads is not missed
+    run = latest(sql, thread_id)
+    run = run if run and run.status in UNFINISHED else waiting or run
     if run is None:
         hint = "Check the thread's id and the database."
         raise NotFoundError(f"Thread {thread_id!r} has no runs in this database.", hint=hint, thread_id=thread_id)
@@ -53,6 +60,11 @@ def with_input(sql: Sql, thread_id: str, input_key: str) -> Run | None:
     return next(iter(select(sql, "WHERE thread_id = ? AND input_key = ?", (thread_id, input_key))), None)
 
 
+def with_entry(sql: Sql, thread_id: str, seq: int) -> list[Run]:
+    clause = "WHERE id = (SELECT run_id FROM signoff_journal WHERE seq = ? AND thread_id = ?)"
+    return select(sql, clause, (seq, thread_id))
+
+
 def of_task(sql: Sql, thread_id: str, task: str) -> list[Run]:
     """The runs that one task of a parent graph started. LangGraph numbers the namespaces after the first."""
     clause = "WHERE thread_id = ? AND substr(checkpoint_ns, 1, ?) = ? ORDER BY seq"
@@ -60,9 +72,9 @@ def of_task(sql: Sql, thread_id: str, task: str) -> list[Run]:
 
 
 def recoverable(sql: Sql) -> list[Run]:
-    """The top-level runs that are under way or decided. Some may have a live owner."""
+    """The top-level runs that are under way or decided, but not the workers'. Some may have a live owner."""
     found = select(sql, "WHERE status = 'running' ORDER BY seq") + select(sql, "WHERE ready = 1 ORDER BY seq")
-    return [run for run in found if not run.checkpoint_ns]
+    return [run for run in found if not (run.checkpoint_ns or run.submitted)]
 
 
 def page(

@@ -39,6 +39,7 @@ def result_of(log: RunLog, status: str | None = None) -> AgentPipelineResult:
             "raw_responses": [reply.data for reply in log.replies],
             "approvals": waiting,
             "ready": status == "awaiting_approval" and not waiting,
+            "submitted": bool(run.submitted),
             "usage": usage,
             "total_tokens": usage and usage.total_tokens,
             "cost": _cost(bills),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from signoff.errors import AgentPresetResolutionError
 from signoff.persistence.managers.base import Manager
 from signoff.persistence.models import AgentPreset, LLMApiConfig, Meta
 
@@ -24,6 +25,15 @@ class AgentPresetManager(Manager[AgentPreset]):
 
     def get_agent_preset(self, apid: str) -> AgentPreset | None:
         return self._get(apid)
+
+    def require_agent_preset(self, apid: str) -> AgentPreset:
+        """The preset, or an error that names the stored ones."""
+        preset = self.get_agent_preset(apid)
+        if preset is None:
+            known = ", ".join(other.apid for other in self.list_agent_preset()[:20]) or "none"
+            hint = f"Store one with AgentPresetManager, or pass an AgentPreset. Stored presets: {known}."
+            raise AgentPresetResolutionError(f"There is no preset {apid!r} in the database.", hint=hint)
+        return preset
 
     def list_agent_preset(self) -> list[AgentPreset]:
         return self._list()

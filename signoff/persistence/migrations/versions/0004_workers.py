@@ -1,0 +1,53 @@
+"""Submitted runs and the workers' heartbeats. On PostgreSQL, triggers queue a job whenever a run needs a worker."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0004"
+down_revision = "0003"
+
+# The job commits with the change that calls for it, whichever process makes that change and wherever it crashes.
+_FUNCTION = """
+CREATE FUNCTION signoff_queue_job() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NEW.ended_at IS NULL
+        OR EXISTS (SELECT FROM signoff_runs WHERE thread_id = NEW.thread_id AND status = 'queued')
+    THEN
+        PERFORM dbos.enqueue_workflow(
+            'signoff.advance', 'signoff.runs.' || TG_TABLE_SCHEMA, ARRAY[to_json(NEW.thread_id)],
+            queue_partition_key => NEW.thread_id, app_version => 'signoff-1', application_name => 'signoff'
+        );
+    END IF;
+    RETURN NULL;
+END $$"""
+_TRIGGERS = {
+    "submitted": ("INSERT", "NEW.status = 'queued'"),
+    "decided": ("UPDATE OF ready", "NEW.submitted = 1 AND NEW.ready > OLD.ready"),
+    "released": (
+        "UPDATE OF owner",
+        "NEW.submitted = 1 AND NEW.status = 'running' AND NEW.owner IS NULL AND OLD.owner IS NOT NULL",
+    ),
+    "ended": ("UPDATE OF ended_at", "NEW.ended_at IS NOT NULL"),
+}
+
+
+def upgrade() -> None:
+    for flag in ("submitted", "streamed"):
+        op.add_column("signoff_runs", sa.Column(flag, sa.Integer(), nullable=False, server_default="0"))
+    queued = sa.text("status = 'queued'")
+    op.create_index(
+        "signoff_runs_queued", "signoff_runs", ["thread_id", "seq"], sqlite_where=queued, postgresql_where=queued
+    )
+    op.create_table(
+        "signoff_workers",
+        sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("process", sa.Text(), nullable=False),
+        sa.Column("seen_at", sa.DateTime(timezone=True), nullable=False),
+    )
+    if op.get_context().dialect.name == "postgresql":
+        op.execute(_FUNCTION)
+        for name, (event, condition) in _TRIGGERS.items():
+            op.execute(
+                f"CREATE TRIGGER signoff_job_{name} AFTER {event} ON signoff_runs "
+                f"FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION signoff_queue_job()"
+            )

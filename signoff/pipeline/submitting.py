@@ -1,0 +1,44 @@
+"""Queueing a turn for the workers. It looks up no tool and no level, and imports no graph."""
+
+from signoff.encoding import dumps
+from signoff.errors import AgentPresetResolutionError
+from signoff.persistence.columns import plain
+from signoff.persistence.database import Database
+from signoff.persistence.journal import lifecycle
+from signoff.persistence.journal.entries import fingerprint
+from signoff.persistence.journal.log import Run, RunLog
+from signoff.persistence.journal.views import result_of
+from signoff.persistence.managers.settings import AgentPresetManager
+from signoff.persistence.models import AgentPreset
+from signoff.persistence.postgres.jobs import for_workers, prepare_queue
+from signoff.pipeline.turn_input import check_text, thread_or_new
+from signoff.results import AgentPipelineResult
+
+
+def submit(
+    database: Database,
+    preset: AgentPreset | str,
+    text: str,
+    thread_id: str | None,
+    *,
+    manager: AgentPresetManager | None = None,
+    max_tool_rounds: int | None = None,
+    streamed: bool = False,
+) -> AgentPipelineResult:
+    """Add a `queued` run, whose job commits with it. A `streamed` run's worker sends its text as it comes."""
+    server = for_workers(database)
+    text, thread_id = check_text(text, thread_id), thread_or_new(thread_id)
+    if isinstance(preset, str):
+        preset = (manager or AgentPresetManager(database)).require_agent_preset(preset)
+    if not isinstance(preset, AgentPreset):
+        raise AgentPresetResolutionError(f"Expected an AgentPreset or an apid, not {preset!r:.80}.")
+    settings = {name: plain(getattr(preset, name)) for name in AgentPreset.model_fields}
+    if max_tool_rounds is not None:
+        settings["max_tool_rounds"] = max_tool_rounds
+    snapshot = dumps({name: value for name, value in settings.items() if value is not None})
+    run = Run.new(preset.apid, fingerprint(snapshot), thread_id, text)
+    run.status, run.submitted, run.streamed = "queued", 1, int(streamed)
+    prepare_queue(server)
+    with database.write(durable=True) as sql:
+        lifecycle.insert(sql, run, snapshot)
+    return result_of(RunLog(run))
