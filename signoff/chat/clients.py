@@ -77,7 +77,9 @@ def _respond(exchange: Exchange, *, streamed: bool) -> Generator[Response]:
                         if isinstance(event, Text):
                             yield Response(event.text)
                 assert isinstance(event, RunEnd)
-            result = event.result if streamed else turn.run()
+                result = event.result
+            else:
+                result = turn.run()
             if result.status != "awaiting_approval":
                 break
             for approval in exchange.questions(result):
@@ -103,7 +105,9 @@ async def _arespond(exchange: Exchange, *, streamed: bool) -> AsyncGenerator[Res
                         if isinstance(event, Text):
                             yield Response(event.text)
                 assert isinstance(event, RunEnd)
-            result = event.result if streamed else await turn.arun()
+                result = event.result
+            else:
+                result = await turn.arun()
             if result.status != "awaiting_approval":
                 break
             for approval in exchange.questions(result):

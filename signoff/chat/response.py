@@ -8,6 +8,8 @@ from typing import Any
 from signoff.events import Event, StepEnd, ToolEnd, ToolStart
 from signoff.results import AgentPipelineResult, RunStatus
 
+_COUNTS = {"input_tokens", "output_tokens", "total_tokens"}
+
 
 @dataclass(frozen=True)
 class Response:
@@ -30,7 +32,7 @@ def last_response(content: str, result: AgentPipelineResult, events: Sequence[Ev
     calls: dict[str, dict[str, Any]] = {}
     for event in events:
         if isinstance(event, StepEnd):
-            usage = event.usage and event.usage.model_dump(include={"input_tokens", "output_tokens", "total_tokens"})
+            usage = event.usage.model_dump(include=_COUNTS) if event.usage else None
             calls |= {
                 call.call_id: {"name": call.name, "args": call.tool_input, "usage": usage} for call in event.tool_calls
             }

@@ -89,7 +89,6 @@ def _row(tag: str, cells: Iterable[object]) -> str:
 
 def _span(words: str, style: Style) -> str:
     colour = style.color and _COLOURS.get(style.color.name)
-    css = ";".join(
-        filter(None, [colour and f"color:{colour}", style.bold and "font-weight:600", style.dim and "opacity:.65"])
-    )
+    rules = {f"color:{colour}": colour, "font-weight:600": style.bold, "opacity:.65": style.dim}
+    css = ";".join(rule for rule, applies in rules.items() if applies)
     return f'<span style="{css}">{escape(words)}</span>' if css else escape(words)

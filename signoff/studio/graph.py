@@ -32,7 +32,7 @@ class StudioGraph(AgentGraph):
         super().__init__(**graph)
         self.aliases = aliases
 
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncGenerator[Any]:  # type: ignore[override]
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncGenerator[Any]:
         try:
             async with aclosing(super().astream(input, config, **options)) as chunks:
                 async for chunk in chunks:
@@ -53,14 +53,11 @@ class StudioGraph(AgentGraph):
             log = run and runs.load(sql, run.id)
         if log and resuming and log.run.status in runs.UNFINISHED:
             return self.resolver.restore(log)
-        if (
-            log
-            and log.run.apid == self.name
-            and not AgentPresetManager(invocation.database).get_agent_preset(self.name)
-        ):
+        apid = str(self.name)
+        if log and log.run.apid == apid and not AgentPresetManager(invocation.database).get_agent_preset(apid):
             # The preset is in someone's code, so the thread goes on with the copy that its last run kept.
             return self.resolver.resolve(AgentPreset(**self.resolver.snapshot(log)))
-        return self.resolver.resolve(self.name)
+        return self.resolver.resolve(apid)
 
 
 def studio_graph(resolver: Resolver, aliases: Aliases) -> StudioGraph:

@@ -81,7 +81,8 @@ class Listing:
             state = await self._reader.aget_state({"configurable": {"thread_id": alias}})
             why = (await off_loop(self._pipeline.result, run.id)).error if run.status == "failed" else None
         except Exception as error:  # one unreadable thread must not fail every request
-            return await Threads.set_status(server, UUID(alias), None, RuntimeError(repr(error)))
+            await Threads.set_status(server, UUID(alias), None, RuntimeError(repr(error)))
+            return
         if thread["status"] != "busy":  # otherwise the run is the server's own, and it reports that itself
             await Threads.set_status(server, UUID(alias), _summary(state), RuntimeError(why) if why else None)
             if state.values.get("status") == run.status or datetime.now(UTC) - now.at > _CHECKPOINT_LAG:
