@@ -25,12 +25,14 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "presets": ("presets:app", "List, edit, import and export presets."),
         "llm": ("llm:app", "List, edit, import and export the models' levels."),
         "crm": ("crm:app", "Import, export and search the CRM's data."),
+        "db": ("db:app", "Back the database up, or move it to PostgreSQL."),
         "delete-thread": ("running:delete_thread", "Erase a conversation."),
     },
     "Serve": {
         "serve": ("serve:serve", "Serve the approvals inbox and the HTTP API."),
         "token": ("serve:token", "Create, list and revoke the server's tokens."),
         "studio": ("studio:studio", "Serve the presets to LangGraph Studio."),
+        "worker": ("worker:worker", "Run submitted turns, on PostgreSQL."),
         "mcp": ("mcp:mcp", "Serve a preset's tools to an MCP client."),
     },
 }

@@ -40,8 +40,8 @@ def upgrade() -> None:
     )
     op.create_table(
         "signoff_workers",
-        sa.Column("name", sa.Text(), primary_key=True),
-        sa.Column("process", sa.Text(), nullable=False),
+        sa.Column("process", sa.Text(), primary_key=True),
+        sa.Column("name", sa.Text(), nullable=False),
         sa.Column("seen_at", sa.DateTime(timezone=True), nullable=False),
     )
     if op.get_context().dialect.name == "postgresql":

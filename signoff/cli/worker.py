@@ -1,0 +1,86 @@
+"""`signoff worker`."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from signoff.cli import output
+from signoff.cli.options import pipeline
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def worker(
+    concurrency: Annotated[
+        int, typer.Option(min=1, max=10_000, metavar="N", help="Runs under way in each worker. The newest one sets it.")
+    ] = 8,
+    model_rate: Annotated[
+        str | None, typer.Option(metavar="RATE", help="Model calls of all workers together, such as 600/minute.")
+    ] = None,
+    timeout: Annotated[
+        float,
+        typer.Option(
+            min=1, max=3600, metavar="SECONDS", help="How long a worker may be silent before it loses its runs."
+        ),
+    ] = 15,
+    drain: Annotated[
+        float,
+        typer.Option(
+            min=0, max=86_400, metavar="SECONDS", help="How long SIGTERM or Ctrl-C waits for the runs under way."
+        ),
+    ] = 25,
+) -> None:
+    """Run the turns that `pipeline.submit` and `signoff serve --workers` queue. It needs PostgreSQL.
+
+    Start as many as you like, on any machines, each with the same options.
+
+    Examples:
+      signoff --db postgresql://localhost/shop --app shop.py worker
+      signoff --app shop.py worker --concurrency 16 --model-rate 600/minute
+    """
+    output.require_extra("workers", "psycopg", "dbos")
+    from signoff.workers import Rate, Worker
+
+    rate = None if model_rate is None else Rate.parse(model_rate)
+    running = Worker(pipeline(), concurrency=concurrency, model_rate=rate, timeout=timeout)
+    _log_to_standard_error()
+    stop = _Stop()
+    running.start()
+    output.emit({"worker": running.name}, f"Worker {running.name} is taking jobs, {concurrency} at a time.")
+    stop.wait()
+    output.note(f"Finishing the runs under way, for up to {drain:g} seconds. Another signal stops at once.")
+    if not running.drain(drain):
+        output.note("Stopped with runs under way. Another worker will go on with them.", "yellow")
+        os._exit(output.Exit.ERROR)  # an ordinary exit would wait for DBOS's threads
+
+
+class _Stop:
+    """The first of the signals that ask the worker to stop. The next one kills it."""
+
+    def __init__(self) -> None:
+        self._asked = False
+        for number in _STOP_SIGNALS:
+            signal.signal(number, self._on_signal)
+
+    def wait(self) -> None:
+        while not self._asked:  # a handler that set an Event could deadlock on the lock that its own thread holds
+            time.sleep(0.1)
+
+    def _on_signal(self, *_: object) -> None:
+        self._asked = True
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _log_to_standard_error() -> None:
+    log = logging.getLogger("signoff.worker")
+    if not log.hasHandlers():  # otherwise --app has set logging up its own way
+        handler = logging.StreamHandler(sys.stderr)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)

@@ -1,0 +1,82 @@
+"""The limit on model calls across workers. Each call waits for a permit: an empty job in a rate-limited queue."""
+
+import dataclasses
+import re
+import threading
+from typing import Any, NamedTuple, cast
+
+from dbos import DBOS
+
+from signoff.errors import InvalidInputError
+from signoff.llm.model import Model
+from signoff.llm.reply import Reply
+from signoff.nodes.preset import ResolvedPreset
+from signoff.persistence.database import Database
+
+_PERIODS = {"second": 1.0, "minute": 60.0}
+_FIRST_LOOK_SECONDS, _LOOK_SECONDS = 0.01, 0.1
+
+
+class Rate(NamedTuple):
+    """At most so many model calls in any stretch of so many seconds."""
+
+    calls: int
+    seconds: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Rate":
+        found = re.fullmatch(r"([1-9][0-9]{0,8})/(second|minute)", text.strip())
+        if found is None:
+            raise InvalidInputError(f"{text!r:.80} is not a rate.", hint="Write it like 600/minute or 10/second.")
+        return cls(int(found[1]), _PERIODS[found[2]])
+
+
+class Draining(Exception):
+    """The worker is stopping, and no longer gets permits."""
+
+
+def permit() -> None:
+    """To be let out of the queue is all that it does."""
+
+
+class Pacer:
+    """Makes one worker's model calls wait their turn."""
+
+    def __init__(self, database: Database, queue: str, draining: threading.Event) -> None:
+        self._database, self._queue, self._draining = database, queue, draining
+
+    def pace(self, resolved: ResolvedPreset) -> ResolvedPreset:
+        return dataclasses.replace(resolved, chat_model=cast(Model, _Paced(resolved.model, self)))
+
+    def wait(self) -> None:
+        if self._draining.is_set():
+            raise Draining
+        identity = DBOS.enqueue_workflow(self._queue, permit).workflow_id
+        DBOS.wake_queue(self._queue)
+        pause = _FIRST_LOOK_SECONDS
+        while not self._draining.wait(pause):
+            # Not its result, which a worker that let it out and then died would hold back.
+            with self._database.read() as sql:
+                query = "SELECT 1 FROM dbos.workflow_status WHERE workflow_uuid = ? AND status = 'ENQUEUED'"
+                if not sql.execute(query, (identity,)).fetchall():
+                    return
+            pause = min(2 * pause, _LOOK_SECONDS)
+        raise Draining
+
+
+class _Paced:
+    """A model whose replies and summaries each wait for a permit."""
+
+    def __init__(self, model: Model, pacer: Pacer) -> None:
+        self._model, self._pacer = model, pacer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def call(self, *args: Any, **options: Any) -> Reply:
+        self._pacer.wait()
+        return self._model.call(*args, **options)
+
+    def summarize(self, *args: Any) -> Reply:
+        self._pacer.wait()
+        return self._model.summarize(*args)

@@ -1,0 +1,86 @@
+"""Which workers are still there. A killed one loses its lock, and a frozen one only falls silent."""
+
+import logging
+import math
+import os
+import socket
+import threading
+import time
+
+from signoff.persistence.database import Database
+from signoff.persistence.journal.entries import new_id
+
+_log = logging.getLogger("signoff.worker")
+# A worker's process takes a new name after some lost connections, while claims in the old one may go on.
+_BEAT = """WITH earlier AS (UPDATE signoff_workers SET seen_at = now() WHERE name = ? AND process != ?)
+    INSERT INTO signoff_workers (name, process, seen_at) VALUES (?, ?, now())
+    ON CONFLICT (process) DO UPDATE SET name = excluded.name, seen_at = now()"""
+
+
+class Roster:
+    """This worker's heartbeat, and its view of the others'."""
+
+    def __init__(self, database: Database, timeout: float) -> None:
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{new_id()[-6:]}"
+        self.interval = timeout / 15
+        self._database, self._timeout = database, timeout
+        self._process = ""
+        self._in_touch_since = self._last_beat = -math.inf
+        self._left = threading.Event()
+        self._heart = threading.Thread(target=self._keep_beating, name="signoff-heartbeat", daemon=True)
+
+    def join(self) -> None:
+        self._beat()
+        self._heart.start()
+
+    def leave(self) -> None:
+        self._left.set()
+        self._heart.join()
+        with self._database.write() as sql:
+            sql.execute("DELETE FROM signoff_workers WHERE name = ?", (self.name,))
+
+    def vouch(self) -> None:
+        """Make sure that a claim made now is known to be this worker's."""
+        if self._database.owner() != self._process:
+            self._beat()
+
+    def gone(self, processes: set[str], workers: set[str]) -> tuple[set[str], set[str]]:
+        """Those of these processes, and of these workers, that have died or frozen."""
+        with self._database.read() as sql:
+            query = "SELECT name, process, extract(epoch FROM now() - seen_at)::float8 FROM signoff_workers"
+            rows = [row for row in sql.execute(query).fetchall() if row[0] in workers or row[1] in processes]
+        # Silence counts only while this worker could have heard a beat. After an outage everyone looks late.
+        now = time.monotonic()
+        heard = now - self._in_touch_since if now - self._last_beat < self._timeout / 2 else 0.0
+        if heard < self._timeout / 5:
+            return set(), set()
+        there = [(name, process) for name, process, age in rows if self._is_there(process, min(age, heard))]
+        others = processes - {process for _, process, _ in rows}  # someone has resumed a submitted run by hand
+        processes = processes - {process for _, process in there} - set(filter(self._database.is_alive, others))
+        return processes, workers - {name for name, _ in there}
+
+    def forget_the_long_gone(self) -> None:
+        with self._database.write() as sql:
+            sql.execute("DELETE FROM signoff_workers WHERE seen_at < now() - interval '1 day'")
+
+    def _is_there(self, process: str, silence: float) -> bool:
+        # A live process is without its lock for a moment after a lost connection.
+        return silence < self._timeout / 5 or (silence < self._timeout and self._database.is_alive(process))
+
+    def _beat(self) -> None:
+        process = self._database.owner()
+        with self._database.read() as sql:  # no transaction, whose lock a freeze could keep
+            sql.execute(_BEAT, (self.name, process, self.name, process))
+        now = time.monotonic()
+        if now - self._last_beat >= self._timeout / 2:
+            self._in_touch_since = now
+        self._process, self._last_beat = process, now
+
+    def _keep_beating(self) -> None:
+        while not self._left.wait(self.interval):
+            try:
+                self._beat()
+            except Exception as error:
+                if self._last_beat > -math.inf:
+                    _log.warning("The database is out of reach: %s", " ".join(str(error).split()))
+                self._last_beat = -math.inf

@@ -1,0 +1,47 @@
+"""What every worker does between jobs, so that none of them is special."""
+
+import logging
+from datetime import UTC, datetime, timedelta
+
+from dbos import DBOS
+
+from signoff.persistence.database import Database
+from signoff.persistence.journal import queued
+from signoff.workers.roster import Roster
+
+KEEP_FINISHED = timedelta(minutes=5)
+"""Longer than a rate's period, since the limiter counts finished permits."""
+
+_AT_ONCE = 1_000
+_log = logging.getLogger("signoff.worker")
+
+
+def take_over(database: Database, roster: Roster, queues: list[str]) -> None:
+    """Hand back the runs and the jobs of workers that are gone. DBOS by itself would wait for them to return."""
+    with database.read() as sql:
+        owners = {owner: owner.partition(":")[0] for owner in queued.owners(sql)}
+        query = "SELECT DISTINCT executor_id FROM dbos.workflow_status WHERE status = 'PENDING' AND queue_name = ANY(?)"
+        busy = {name for (name,) in sql.execute(query, (queues,)).fetchall()}
+    processes, workers = roster.gone(set(owners.values()), busy - {roster.name})
+    if processes:
+        with database.write() as sql:
+            revoked = queued.revoke(sql, [owner for owner, process in owners.items() if process in processes])
+        if revoked:
+            _log.warning("Took %d runs from processes that have died or frozen.", revoked)
+    if workers and (jobs := DBOS.recover_workflows(sorted(workers))):
+        _log.warning("Queued again %d jobs of %s.", len(jobs), ", ".join(sorted(workers)))
+
+
+def prune(queues: list[str]) -> bool:
+    """Delete some finished jobs, since the journal is the record. Returns whether there may be more."""
+    finished = DBOS.list_workflows(
+        queue_name=queues,
+        status=["SUCCESS", "ERROR", "CANCELLED"],
+        completed_before=(datetime.now(UTC) - KEEP_FINISHED).isoformat(),
+        limit=_AT_ONCE,
+        load_input=False,
+        load_output=False,
+    )
+    if finished:
+        DBOS.delete_workflows([job.workflow_id for job in finished])
+    return len(finished) == _AT_ONCE

@@ -1,0 +1,131 @@
+"""One worker process: DBOS's queues, with signoff's jobs in them."""
+
+import contextvars
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psycopg
+from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
+
+from signoff.approvals.decisions import expire
+from signoff.errors import InvalidInputError
+from signoff.persistence.postgres.jobs import for_workers, prepare_queue, url_of
+from signoff.pipeline.pipeline import AgentPipeline
+from signoff.threads import spawn
+from signoff.workers import upkeep
+from signoff.workers.job import Jobs
+from signoff.workers.pacing import Pacer, Rate, permit
+from signoff.workers.roster import Roster
+
+# The function `signoff_queue_job` in the database has these names too.
+_APPLICATION, _VERSION, _JOB, _RUNS = "signoff", "signoff-1", "signoff.advance", "signoff.runs."
+_POLL_SECONDS = 0.1
+_log = logging.getLogger("signoff.worker")
+
+
+class Worker:
+    """Runs a pipeline's submitted turns. A process can have one.
+
+    Args:
+        concurrency: How many runs a worker has under way. DBOS keeps one number, so the newest worker's holds for all.
+        model_rate: A limit on the model calls of all the workers that are given one.
+        timeout: The seconds of silence after which this worker takes another's runs.
+    """
+
+    def __init__(
+        self, pipeline: AgentPipeline, *, concurrency: int = 8, model_rate: Rate | None = None, timeout: float = 15.0
+    ) -> None:
+        if type(concurrency) is not int or not 0 < concurrency <= 10_000:
+            raise InvalidInputError(f"concurrency must be a whole number from 1 to 10,000, not {concurrency!r}.")
+        if not 1 <= timeout <= 3600:
+            raise InvalidInputError(f"timeout must be from 1 to 3,600 seconds, not {timeout!r}.")
+        self._database = for_workers(pipeline.database)
+        self._concurrency, self._rate, self._timeout = concurrency, model_rate, timeout
+        with self._database.read() as sql:
+            [(schema,)] = sql.execute("SELECT current_schema")
+        self._runs, self._permits = _RUNS + schema, f"signoff.permits.{schema}"
+        self._draining = threading.Event()
+        self._roster = Roster(self._database, timeout)
+        pacer = Pacer(self._database, self._permits, self._draining) if model_rate else None
+        self._jobs = Jobs(pipeline, pacer, self._roster.vouch)
+        self.name = self._roster.name
+
+    def start(self) -> None:
+        """Begin taking jobs, on threads of its own."""
+        prepare_queue(self._database)
+        self._roster.join()
+        DBOS(config=self._config())
+        DBOS.workflow(name=_JOB, max_recovery_attempts=None)(self._job())  # the journal counts a run's attempts
+        DBOS.workflow(name="signoff.permit", max_recovery_attempts=None)(permit)
+        DBOS.listen_queues([self._runs, self._permits] if self._rate else [self._runs])
+        DBOS.launch()
+        DBOS.register_queue(
+            self._runs,
+            worker_concurrency=self._concurrency,
+            partition_concurrency=1,
+            polling_interval_sec=_POLL_SECONDS,
+            on_conflict="always_update",
+        )
+        if self._rate:
+            DBOS.register_queue(
+                self._permits,
+                limiter={"limit": self._rate.calls, "period": self._rate.seconds},
+                polling_interval_sec=_POLL_SECONDS,
+                on_conflict="always_update",
+            )
+        spawn(self._keep_up)
+
+    def drain(self, seconds: float) -> bool:
+        """Take no more jobs, and wait for those under way. Returns whether they all reached a pause or an end.
+
+        If not, end the process: the other workers then take them over.
+        """
+        self._draining.set()
+        with suppress(TimeoutError):
+            spawn(self._stop).result(seconds)
+            return True
+        return False
+
+    def _stop(self) -> None:
+        DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=10**9)
+        with suppress(psycopg.Error):
+            self._roster.leave()
+
+    def _job(self) -> Callable[[str], None]:
+        def advance(thread_id: str) -> None:
+            # Outside DBOS's context, where a permit would be a child that must be the same when the job runs again.
+            contextvars.Context().run(self._jobs.advance, thread_id)
+
+        return advance
+
+    def _config(self) -> DBOSConfig:
+        return {
+            "name": _APPLICATION,
+            "application_version": _VERSION,  # by default it follows the code, and a deploy would strand queued jobs
+            "executor_id": self.name,
+            "system_database_url": url_of(self._database),
+            "serializer": DBOSPortableJSONSerializer(),
+            "sys_db_pool_size": 6,
+            "sys_db_idle_transaction_timeout_sec": self._timeout,
+            "enable_otlp": False,
+            "log_level": "ERROR",
+        }
+
+    def _keep_up(self) -> None:
+        queues, next_pruning = [self._runs, self._permits], -math.inf
+        while not self._draining.wait(self._roster.interval):
+            try:
+                upkeep.take_over(self._database, self._roster, queues)
+                expire(self._database)
+                if time.monotonic() > next_pruning and not upkeep.prune(queues):
+                    self._roster.forget_the_long_gone()
+                    next_pruning = time.monotonic() + self._timeout
+            except psycopg.OperationalError:
+                continue  # the heartbeat reports an outage
+            except Exception as error:
+                if not self._draining.is_set():
+                    _log.warning("Upkeep failed, and will be tried again: %s", error)
