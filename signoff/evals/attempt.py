@@ -56,11 +56,13 @@ class Stage:
             seconds = time.perf_counter() - began
             events = (event for turn in turns for event in pipeline.run_events(turn.run_id))
             calls = [call for event in events if event.type == "step_end" for call in event.tool_calls]
-            failures += checks.check_ending(case.expect, turns[-1])
-            failures += checks.check_calls(case.expect, calls)
-            failures += checks.check_approvals(case.expect, approver.asked)
-            with connected(database) as sql:
-                failures += checks.check_rows(case, sql)
+            if not failures:
+                failures += checks.check_answer(case.expect, turns[-1])
+            if calls or not failures or turns[-1].status != "failed":  # with no reply, the rest says nothing new
+                failures += checks.check_calls(case.expect, calls)
+                failures += checks.check_approvals(case.expect, approver.asked)
+                with connected(database) as sql:
+                    failures += checks.check_rows(case, sql)
         paid = [turn for turn in turns if turn.iterations]  # a turn with no reply has no usage to report
         tokens = [turn.total_tokens for turn in paid if turn.total_tokens is not None]
         costs = [turn.cost for turn in paid if turn.cost is not None]
@@ -108,6 +110,7 @@ class Stage:
             except InvalidInputError as error:
                 return [*turns, pipeline.cancel(thread_id)], [f"approver: {error}"]
             turns.append(result)
-            if result.status != "completed" and not last:
-                return turns, [f"status: turn {number} of {len(case.input)} ended as {result.status}."]
+            if result.status != (wanted := case.expect.status if last else "completed"):
+                which = "" if last else f" in turn {number}"
+                return turns, [f"status: {result.status}{which}, not {wanted}. {result.error or ''}".strip()]
         return turns, []

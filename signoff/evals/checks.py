@@ -13,10 +13,7 @@ from signoff.questions import Approval
 from signoff.results import AgentPipelineResult, ToolCall
 
 
-def check_ending(expect: Expectation, result: AgentPipelineResult) -> Iterator[str]:
-    if result.status != expect.status:
-        yield f"status: {result.status}, not {expect.status}. {result.error or ''}".strip()
-        return
+def check_answer(expect: Expectation, result: AgentPipelineResult) -> Iterator[str]:
     for choices in expect.answer_has:
         if not any(mentions(result.output_text, choice) for choice in choices):
             yield f"answer: it lacks {' or '.join(map(dumps, choices))}."

@@ -66,6 +66,9 @@ def check_names(case: Case, tools: Mapping[str, Tool]) -> None:
         schema = tools[name].parameters.schema
         if not schema.get("additionalProperties"):
             require_known(owner, f"argument of {name}", args, schema["properties"])
+    anywhere = {name for tool in tools.values() for name in tool.parameters.schema["properties"]}
+    for rule in case.approver:
+        require_known(owner, "argument", () if rule.tool else rule.when | rule.args, sorted(anywhere))
 
 
 def require_known(owner: str, noun: str, names: Iterable[str], known: Collection[str]) -> None:

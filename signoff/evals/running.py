@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from signoff.errors import InvalidInputError
+from signoff.errors import InvalidInputError, LLMInvocationError
 from signoff.evals.attempt import Stage
 from signoff.evals.cases import Case
 from signoff.evals.loading import Source, load_suite, require_known
@@ -21,6 +21,8 @@ from signoff.pipeline.pipeline import AgentPipeline
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
+
+_CASES_TO_GIVE_UP = 3
 
 
 def evaluate(
@@ -72,12 +74,13 @@ def evaluate(
         stage = Stage(start=start, preset=chosen, tools=known, stubs=suite.stubs, live=live, llm_client=llm_client)
         for case in cases:
             stage.rehearse(case)
-        results = []
+        results: list[CaseResult] = []
         with closing(_attempts(stage, [case for case in cases for _ in range(k)], jobs)) as attempts:
             for case in cases:
                 results.append(CaseResult(name=case.name, tags=case.tags, attempts=list(islice(attempts, k))))
                 if on_case:
                     on_case(results[-1])
+                _stop_if_unreachable(results)
     report = Report(
         suite=suite.name,
         labels=suite.labels,
@@ -89,6 +92,17 @@ def evaluate(
     )
     report.comparison = report.compare(earlier) if earlier else None
     return report
+
+
+def _stop_if_unreachable(results: list[CaseResult]) -> None:
+    """A wrong key or URL is not a score of 0."""
+    if len(results) == _CASES_TO_GIVE_UP:
+        attempts = [attempt for case in results for attempt in case.attempts]
+        if all(attempt.status == "failed" and not attempt.passed and not attempt.calls for attempt in attempts):
+            raise LLMInvocationError(
+                f"The model gave no reply in the first {len(results)} cases, so the eval was stopped.",
+                hint=attempts[-1].failures[0],
+            )
 
 
 def _chosen(cases: list[Case], only: Collection[str]) -> list[Case]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ from signoff.tools.toolkits.shop import tables
 Json = dict[str, Any]
 
 PAGE = 20
+_given: ContextVar[sa.Connection | None] = ContextVar("shop_connection", default=None)
 _WHERE_TO_LOOK = {
     tables.customer: ("customer", "cid", "search_customers"),
     tables.product: ("product", "sku", "search_products"),
@@ -25,8 +27,21 @@ _WHERE_TO_LOOK = {
 @contextmanager
 def books(*, write: bool = False) -> Iterator[sa.Connection]:
     """The running tool's connection."""
+    if (connection := _given.get()) is not None:
+        yield connection
+        return
     with session_for(ambient_database(), write=write) as session:
         yield session.connection()
+
+
+@contextmanager
+def working_in(connection: sa.Connection) -> Iterator[None]:
+    """Make the tools that are called directly use the caller's transaction."""
+    token = _given.set(connection)
+    try:
+        yield
+    finally:
+        _given.reset(token)
 
 
 def require(connection: sa.Connection, table: sa.Table, key: object) -> sa.Row[Any]:

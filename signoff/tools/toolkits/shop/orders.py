@@ -70,6 +70,8 @@ def place_order(cid: Id, items: Items, note: Remark = "") -> Json:
 @ready_made(effect="database", approval="batch", setup=install_shop)
 def add_order_note(order_id: Id, note: Remark) -> Json:
     """Add a line to an order's note."""
+    if not note:
+        raise InvalidInputError("The note is empty.", hint="Give the text to add.")
     with books(write=True) as connection:
         found = require(connection, order, order_id)
         whole = f"{found.note}\n{note}".strip()

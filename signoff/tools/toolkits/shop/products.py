@@ -21,21 +21,23 @@ _LISTED = sa.select(product, sa.func.coalesce(stock.c.on_hand, 0).label("on_hand
 @ready_made(effect="read", setup=install_shop)
 def search_products(text: str = "", after: After | None = None) -> Json:
     """Find products, with their price and stock, by sku or by words in their name. No text lists them all."""
-    start = numeric_position(after) if after else None
+    start, text = numeric_position(after) if after else None, text.strip()
     query, database = search.Query.parse(text), ambient_database()
     if query:
         search.catch_up(database, PRODUCTS, leave=search.SMALL_BACKLOG)
     with books() as connection:
-        if not text.strip():
-            wanted = product.c.id > start if start is not None else sa.true()
-        else:
-            keys = [] if after else list(connection.scalars(sa.select(product.c.id).where(product.c.sku == text)))
-            keys = keys or [
-                k for _, k in search.find(database, connection, PRODUCTS, query, after=start, limit=PAGE + 1)
-            ]
-            wanted = product.c.id.in_(keys)
-        rows = connection.execute(_LISTED.where(wanted).order_by(product.c.id).limit(PAGE + 1))
-        return paged([(fields.pop("id"), fields) for fields in map(shown, rows)])
+        if not text:
+            return paged(_listed(connection, sa.true() if start is None else product.c.id > start))
+        keys = [key for _, key in search.find(database, connection, PRODUCTS, query, after=start, limit=PAGE + 2)]
+        page = paged(_listed(connection, product.c.id.in_(keys) & (product.c.sku != text)))
+        if start is None:  # the product with this very sku leads, however many others have its words
+            page["items"][:0] = [fields for _, fields in _listed(connection, product.c.sku == text)]
+        return page
+
+
+def _listed(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[tuple[object, Json]]:
+    rows = connection.execute(_LISTED.where(wanted).order_by(product.c.id).limit(PAGE + 1))
+    return [(fields.pop("id"), fields) for fields in map(shown, rows)]
 
 
 @ready_made(effect="database", approval="batch", setup=install_shop)

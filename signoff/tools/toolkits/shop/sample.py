@@ -5,14 +5,15 @@ from datetime import timedelta
 from decimal import Decimal
 
 import sqlalchemy as sa
+from sqlmodel import Session, select
 
 from signoff import persistence as crm
-from signoff.persistence.ambient import ToolSession, current_tool_session, session_for
+from signoff.persistence.ambient import session_for
 from signoff.persistence.columns import utc_now
 from signoff.persistence.database import Location, open_database
 from signoff.tools.toolkits.shop import orders, payments, products, quotes, stock, tables
 from signoff.tools.toolkits.shop.arguments import Item, QuotedItem
-from signoff.tools.toolkits.shop.books import books, insert
+from signoff.tools.toolkits.shop.books import books, insert, working_in
 from signoff.tools.toolkits.shop.install import install_shop
 from signoff.tools.toolkits.shop.preset import shop_preset
 
@@ -54,34 +55,33 @@ def seed_shop(database: Location = None) -> SampleOrder:
     """
     database = open_database(database)
     install_shop(database)
-    with session_for(database, write=True) as session:
-        # The tools and managers join this one transaction, as they would an approved call's.
-        token = current_tool_session.set(ToolSession(database, lambda: session, writable=True))
-        try:
-            if crm.AgentPresetManager().get_agent_preset("shop") is None:
-                crm.AgentPresetManager().add_agent_preset(shop_preset())
-            if crm.PlatformManager().get_platform(_PLATFORM) is None:
-                crm.PlatformManager().add_platform(crm.Platform(pid=_PLATFORM, name="Made-up sample data"))
-                _history({handle: _customer(handle) for handle in _CUSTOMERS})
-            return _refundable(_customer("alice"))
-        finally:
-            current_tool_session.reset(token)
+    with session_for(database, write=True) as session, working_in(session.connection()):
+        if session.get(crm.AgentPreset, "shop") is None:
+            session.add(shop_preset())
+        if session.get(crm.Platform, _PLATFORM) is None:
+            session.add(crm.Platform(pid=_PLATFORM, name="Made-up sample data"))
+            _history({handle: _customer(session, handle) for handle in _CUSTOMERS})
+        return _refundable(_customer(session, "alice"))
 
 
-def _customer(handle: str) -> int:
+def _customer(session: Session, handle: str) -> int:
     """The id of a sample customer, who is added with an account and a message if need be."""
-    if (found := crm.CustomerManager().find_by_account(_PLATFORM, handle)) and found.cid is not None:
-        return found.cid
-    (name, region, text), key = _CUSTOMERS[handle], f"{_PLATFORM}:{handle}"
-    cid = crm.CustomerManager().add_customer(crm.Customer(name=name, region=region, extra={"tags": ["made-up"]})).cid
-    sid = crm.SessionMetaManager().upsert_session_meta(crm.SessionMeta(key=key, name=name)).sid
-    assert cid is not None and sid is not None
-    aid = crm.AccountManager().add_account(crm.Account(cid=cid, pid=_PLATFORM, account=handle, sids=[sid])).aid
-    assert aid is not None
-    crm.SessionMetaManager().edit_session_meta(sid, crm.SessionMeta(key=key, name=name, participants=[aid]))
-    message = crm.Message(external_mid=key, sid=sid, sender=aid, read=False, content=text, created_at=utc_now())
-    crm.MessageManager().upsert_message(message)
-    return cid
+    if account := session.exec(select(crm.Account).filter_by(pid=_PLATFORM, account=handle)).first():
+        return account.cid
+    name, region, text = _CUSTOMERS[handle]
+    customer, chat = crm.Customer(name=name, region=region, extra={"tags": ["made-up"]}), crm.SessionMeta(name=name)
+    session.add_all([customer, chat])
+    session.flush()
+    assert customer.cid is not None and chat.sid is not None
+    account = crm.Account(cid=customer.cid, pid=_PLATFORM, account=handle, sids=[chat.sid])
+    session.add(account)
+    session.flush()
+    assert account.aid is not None
+    chat.participants, key = [account.aid], f"{_PLATFORM}:{chat.sid}"
+    session.add(
+        crm.Message(external_mid=key, sid=chat.sid, sender=account.aid, read=False, content=text, created_at=utc_now())
+    )
+    return customer.cid
 
 
 def _product(sku: str) -> str:
@@ -100,7 +100,9 @@ def _product(sku: str) -> str:
 
 def _order(cid: int, sku: str, quantity: int, *, pay: str | None = None) -> int:
     sku = _product(sku)
-    if missing := max(0, quantity - products.search_products(sku)["items"][0]["on_hand"]):
+    with books() as connection:
+        missing = quantity - (connection.scalar(sa.select(tables.stock.c.on_hand).filter_by(sku=sku)) or 0)
+    if missing > 0:
         stock.adjust_stock(sku, missing, "made-up delivery")
     placed = orders.place_order(cid, [Item(sku=sku, quantity=quantity)])
     if pay:
