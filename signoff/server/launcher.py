@@ -1,0 +1,105 @@
+"""Starting and resuming runs. This is the only part of the server that knows where they execute."""
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from signoff.errors import AgentPipelineError
+from signoff.events import ApprovalDecided, ApprovalRequested, Event, RunEnd, RunError, RunStart
+from signoff.pipeline.agent import Agent
+from signoff.pipeline.pipeline import AgentPipeline
+from signoff.server.pulse import INBOX, Pulse
+from signoff.server.relay import Batches, Relay
+from signoff.threads import off_loop
+
+_log = logging.getLogger("signoff.server")
+_Begun = asyncio.Future[Relay | None]
+
+
+class Launcher:
+    """Runs turns as tasks of this process, so that they go on when their client leaves."""
+
+    def __init__(self, pipeline: AgentPipeline, pulse: Pulse, on_pause: Callable[[], None]) -> None:
+        self.relays: dict[str, Relay] = {}
+        """By thread. Readers of a thread that has none get its events from the journal."""
+        self._pipeline, self._pulse, self._on_pause = pipeline, pulse, on_pause
+        self._tasks: set[asyncio.Task[bool]] = set()
+
+    async def start(self, agent: Agent, text: str, thread_id: str) -> Batches:
+        """Begin a turn, and return its events up to its first pause or its end. If it cannot begin, raise."""
+        begun, _ = self._launch(agent.astream(text, thread_id, cancel_on_close=False))
+        relay = await asyncio.shield(begun)
+        assert relay is not None
+        return relay.read()
+
+    async def resume(self, thread_id: str) -> asyncio.Future[bool]:
+        """Go on with the thread's run, or raise. The future says whether it then went without an error."""
+        begun, task = self._launch(self._pipeline.aresume_stream(thread_id, cancel_on_close=False))
+        await asyncio.shield(begun)
+        return task
+
+    async def close(self) -> None:
+        """Stop each run at its next safe point, and leave it for the next server to resume."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _launch(self, events: AsyncGenerator[Event]) -> tuple[_Begun, asyncio.Task[bool]]:
+        begun: _Begun = asyncio.get_running_loop().create_future()
+        # The run outlives the request, and must not see its context variables.
+        task = asyncio.create_task(self._carry(events, begun), context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return begun, task
+
+    async def _carry(self, events: AsyncGenerator[Event], begun: _Begun) -> bool:
+        try:
+            async with aclosing(events):
+                first = await anext(events)
+                if isinstance(first, RunStart):
+                    await self._relay(first, events, begun)
+                async for _ in events:
+                    pass  # the error of a run that cannot begin comes after its one event
+        except Exception as error:
+            if begun.done():
+                # The traceback of an error of ours says nothing that its message does not.
+                _log.warning("A run stopped: %s", error, exc_info=not isinstance(error, AgentPipelineError))
+            else:
+                begun.set_exception(error)
+            return False
+        finally:
+            begun.cancel()
+        return True
+
+    async def _relay(self, start: RunStart, events: AsyncGenerator[Event], begun: _Begun) -> None:
+        recorded = start if start.seq else await off_loop(self._resumption, start.run_id)
+        if recorded is None:
+            return begun.set_result(None)
+        thread_id, asked = start.thread_id, False
+        relay = self.relays[thread_id] = Relay(recorded, self._pulse)
+        begun.set_result(relay)
+        self._pulse.fire(thread_id)
+        try:
+            async for event in events:
+                if event.seq and event.seq > relay.last and (asked or isinstance(event, ApprovalDecided)):
+                    # Decisions come from outside, and the run may hear of one only after a later entry of its own.
+                    for stored in await off_loop(self._pipeline.thread_events, thread_id, relay.last):
+                        if stored.seq and stored.seq < event.seq:
+                            relay.put(stored)
+                asked = asked or isinstance(event, ApprovalRequested)
+                relay.put(event)
+        finally:
+            relay.close()
+            if self.relays.get(thread_id) is relay:
+                del self.relays[thread_id]
+            if asked:
+                self._pulse.fire(INBOX)
+                self._on_pause()
+
+    def _resumption(self, run_id: str) -> RunStart | None:
+        """The journal's record that the run was just resumed, unless there turned out to be nothing to do."""
+        marks = (e for e in reversed(self._pipeline.run_events(run_id)) if isinstance(e, RunStart | RunEnd | RunError))
+        last = next(marks)
+        return last if isinstance(last, RunStart) else None

@@ -1,0 +1,54 @@
+"""The events of a run that this process is running, for any number of readers who come and go."""
+
+from collections.abc import AsyncIterator
+
+from signoff.events import Event, RunEnd, RunError, RunStart, ToolEnd, ToolStart
+from signoff.server.pulse import Pulse
+
+Batches = AsyncIterator[list[Event]]
+"""Events as they become known. An empty batch comes about every second while there are none."""
+
+
+class Relay:
+    """One stretch of a run, from its `run_start` to a pause or an end, in the journal's order."""
+
+    def __init__(self, start: RunStart, pulse: Pulse) -> None:
+        assert start.seq is not None
+        self.first = self.last = start.seq
+        self.closed = False
+        self._events: list[Event] = [start]
+        self._pulse = pulse
+
+    def put(self, event: Event) -> None:
+        if self.closed or (event.seq and event.seq <= self.last):
+            return
+        self.last = event.seq or self.last
+        self._events.append(event)
+        self.closed = isinstance(event, RunEnd | RunError)
+        self._pulse.fire(self)
+
+    def close(self) -> None:
+        self.closed = True
+        self._pulse.fire(self)
+
+    async def read(self, after: int = 0) -> Batches:
+        """The events that follow the entry `after`, with the starts of the calls that had not ended by then."""
+        position, behind = 0, after >= self.first
+        started: dict[str, Event] = {}
+        while position < len(self._events) or not self.closed:
+            if position == len(self._events):
+                await self._pulse.wait(self, 1.0)
+            fresh, position = self._events[position:], len(self._events)
+            batch: list[Event] = []
+            for event in fresh:
+                if behind and (event.seq or 0) <= after:
+                    if isinstance(event, ToolStart):
+                        started[event.call_id] = event
+                    elif isinstance(event, ToolEnd):
+                        started.pop(event.call_id, None)
+                else:
+                    batch.append(event)
+                if behind and (event.seq or 0) >= after:
+                    behind = False
+                    batch[:0] = started.values()
+            yield batch

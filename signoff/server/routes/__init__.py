@@ -1,0 +1,19 @@
+"""The routes under `/api`, which the guard has let through."""
+
+from typing import Any
+
+from fastapi import Request
+
+from signoff.server.service import Service
+from signoff.server.users import User
+
+
+def caller(request: Request) -> tuple[Service, User]:
+    return request.app.state.service, request.state.signoff_user
+
+
+def stream_of(schema: str) -> dict[int | str, dict[str, Any]]:
+    """The OpenAPI response of a route that sends this schema as the `data` of each server-sent event."""
+    reference = {"$ref": f"#/components/schemas/{schema}"}
+    content = {"text/event-stream": {"schema": reference}}
+    return {200: {"description": f"Server-sent events. Each `data` is one `{schema}` as JSON.", "content": content}}

@@ -1,0 +1,78 @@
+"""Looking back: runs, their replay, what they cost, and the presets that they ran."""
+
+from datetime import UTC, datetime, time, timedelta
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request
+
+from signoff.encoding import clean
+from signoff.limits import MAX_QUERY_CHARS
+from signoff.persistence.database import Sql
+from signoff.persistence.journal import history, runs, views
+from signoff.persistence.managers.settings import AgentPresetManager
+from signoff.results import AgentPipelineResult, RunStatus, Spending
+from signoff.server.routes import caller
+from signoff.server.schemas import Event, Id, Page, PageSize, Preset
+from signoff.threads import off_loop
+
+router = APIRouter(prefix="/api", tags=["runs"])
+
+
+@router.get("/runs")
+async def list_runs(
+    request: Request,
+    status: RunStatus | None = None,
+    thread_id: Id | None = None,
+    apid: Id | None = None,
+    search: Annotated[str, Query(max_length=MAX_QUERY_CHARS)] = "",
+    limit: PageSize = 50,
+    after: Id | None = None,
+) -> Page[AgentPipelineResult]:
+    """Runs, newest first. `search` looks in the user's message and in the ids of the thread and the run."""
+    service, user = caller(request)
+    filters = {"status": status and status.value, "thread_id": thread_id, "apid": apid, "search": clean(search)}
+
+    def page(sql: Sql) -> list[AgentPipelineResult]:
+        found = runs.page(sql, limit=limit + 1, after=after, **filters)
+        return [views.result_of(runs.load(sql, run.id)) for run in found]
+
+    return Page[AgentPipelineResult].of(await service.read(user.scope, page), limit, lambda run: run.run_id)
+
+
+@router.get("/runs/{run_id}")
+async def get_run(request: Request, run_id: Id) -> AgentPipelineResult:
+    service, user = caller(request)
+    return await service.read(user.scope, lambda sql: views.result_of(runs.load(sql, run_id)))
+
+
+@router.get("/runs/{run_id}/events")
+async def run_events(request: Request, run_id: Id) -> list[Event]:
+    """A run's events so far, rebuilt from the journal."""
+    service, user = caller(request)
+    return await service.read(user.scope, lambda sql: list(map(Event, views.replay(runs.load(sql, run_id)))))
+
+
+@router.get("/usage")
+async def usage(
+    request: Request,
+    by: Literal["day", "preset", "thread"] = "day",
+    days: Annotated[int, Query(ge=1, le=3660)] = 30,
+    thread_id: Id | None = None,
+    apid: Id | None = None,
+) -> list[Spending]:
+    """Tokens and cost of the last `days` UTC days, today included, summed by group and currency."""
+    service, user = caller(request)
+    since = datetime.combine(datetime.now(UTC) - timedelta(days=days - 1), time(), UTC)
+    return await service.read(
+        user.scope, lambda sql: history.spending(sql, by, thread_id=thread_id, apid=apid, since=since)
+    )
+
+
+@router.get("/presets")
+async def list_presets(request: Request) -> list[Preset]:
+    """The stored presets."""
+    pipeline = caller(request)[0].pipeline
+    stored = await off_loop(
+        lambda: (pipeline.runner.resolver.manager or AgentPresetManager(pipeline.database)).list_agent_preset()
+    )
+    return [Preset.model_validate(preset, from_attributes=True) for preset in stored]

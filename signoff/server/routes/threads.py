@@ -1,0 +1,116 @@
+"""Conversations: sending a message, reading the events, and stopping or erasing."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request
+
+from signoff.errors import InvalidInputError, NotAllowedError
+from signoff.limits import check_message
+from signoff.persistence import ownership
+from signoff.persistence.journal import claims, runs
+from signoff.pipeline.agent import Agent
+from signoff.results import AgentPipelineResult
+from signoff.server import streams
+from signoff.server.cursor import Cursor
+from signoff.server.routes import caller, stream_of
+from signoff.server.schemas import Id, Message, Page, PageSize
+from signoff.server.service import Service
+from signoff.server.streams import EventStream
+from signoff.server.users import User
+from signoff.threads import off_loop
+
+router = APIRouter(prefix="/api/threads", tags=["threads"])
+
+
+@router.post("/{thread_id:path}/runs", response_class=EventStream, responses=stream_of("Event"))
+async def start_run(request: Request, thread_id: Id, message: Message) -> EventStream:
+    """Start a turn, and stream its events up to a pause or the end. The run goes on if the client leaves."""
+    service, user = caller(request)
+    agent = await off_loop(_prepare, service, user, thread_id, message)
+    batches = await service.launcher.start(agent, message.text, thread_id)
+    return streams.respond(request, streams.frames(batches, Cursor()))
+
+
+@router.get("/{thread_id:path}/events", response_class=EventStream, responses=stream_of("Event"))
+async def thread_events(
+    request: Request,
+    thread_id: Id,
+    follow: bool = False,
+    after: str | None = None,
+    last_event_id: Annotated[str | None, Header()] = None,
+) -> EventStream:
+    """The thread's events after `Last-Event-ID`, or else after `after`, or else from its start.
+
+    The stream ends when the thread has ended its run or waits for a person. With `follow` it stays open.
+    """
+    service, cursor = await _seeing(request, thread_id), Cursor(last_event_id or after)
+    batches = streams.thread_events(service, thread_id, cursor.seq, follow=follow)
+    return streams.respond(request, streams.frames(batches, cursor))
+
+
+@router.post("/{thread_id:path}/cancel")
+async def cancel_run(request: Request, thread_id: Id) -> AgentPipelineResult:
+    """End the thread's unfinished run, and close its questions. What has committed stays."""
+    service = await _seeing(request, thread_id)
+    result = await off_loop(service.pipeline.cancel, thread_id)
+    service.changed(thread_id)
+    return result
+
+
+@router.post("/{thread_id:path}/resume", status_code=202)
+async def resume_run(request: Request, thread_id: Id) -> AgentPipelineResult:
+    """Try a failed run again. Decided and broken runs need no request: the server resumes them."""
+    service = await _seeing(request, thread_id)
+    await service.launcher.resume(thread_id)
+    return await off_loop(service.pipeline.status, thread_id)
+
+
+@router.get("")
+async def list_threads(
+    request: Request, mine: bool = False, limit: PageSize = 50, after: Id | None = None
+) -> Page[ownership.Thread]:
+    """Threads, the latest first. An approver gets everyone's, unless they ask for `mine`."""
+    service, user = caller(request)
+    owner = user.name if mine else user.scope
+    found = await service.read(owner, lambda sql: ownership.page(sql, limit=limit + 1, after=after))
+    return Page[ownership.Thread].of(found, limit, lambda thread: thread.run_id)
+
+
+@router.get("/{thread_id:path}")
+async def get_thread(request: Request, thread_id: Id) -> ownership.Thread:
+    service = await _seeing(request, thread_id)
+    return (await service.read(None, lambda sql: ownership.page(sql, limit=1, thread_id=thread_id)))[0]
+
+
+@router.delete("/{thread_id:path}", status_code=204)
+async def delete_thread(request: Request, thread_id: Id) -> None:
+    """Erase one's own conversation. Its approvals stay, as the record of who decided what."""
+    service, user = await _seeing(request, thread_id), caller(request)[1]
+    if await service.read(None, lambda sql: ownership.owner_of(sql, thread_id)) != user.name:
+        raise _not_yours(thread_id)
+    await off_loop(service.pipeline.delete_thread, thread_id)
+    service.changed(thread_id)
+
+
+async def _seeing(request: Request, thread_id: str) -> Service:
+    """Raise for a thread that the caller may not see, just as for one that does not exist."""
+    service, user = caller(request)
+    await service.read(user.scope, lambda sql: runs.require_latest(sql, thread_id))
+    return service
+
+
+def _prepare(service: Service, user: User, thread_id: str, message: Message) -> Agent:
+    # Whatever can refuse the message goes first, so that a refused one reserves no thread.
+    if not check_message(message.text).strip():
+        raise InvalidInputError("The message is empty.")
+    agent = service.pipeline.agent(message.apid)
+    if ownership.claim(service.database, thread_id, user.name):
+        return agent
+    with ownership.reading(service.database, user.scope) as sql:
+        for run in runs.unfinished(sql, thread_id):
+            raise claims.busy(run)
+    raise _not_yours(thread_id)
+
+
+def _not_yours(thread_id: str) -> NotAllowedError:
+    return NotAllowedError(f"Thread {thread_id!r} is someone else's.", hint="Start a thread with a new id.")

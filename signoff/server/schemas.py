@@ -1,0 +1,99 @@
+"""The bodies of requests and responses that are not the pipeline's own types."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, model_validator
+
+from signoff import events
+from signoff.limits import MAX_ID_CHARS, MAX_PAGE, check_id
+
+T = TypeVar("T")
+MAX_REASON_CHARS = 10_000
+
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARS), AfterValidator(partial(check_id, "id"))]
+PageSize = Annotated[int, Field(ge=1, le=MAX_PAGE)]
+
+
+class Event(RootModel[events.Event]):
+    """One event of a run. Its `type` says which."""
+
+
+class Page(BaseModel, Generic[T]):
+    """Part of a list."""
+
+    items: list[T]
+    next: str | None
+    """Pass it as `after` to get the next page. `null` on the last."""
+
+    @classmethod
+    def of(cls, found: Sequence[T], limit: int, key: Callable[[T], str]) -> Self:
+        """From a query for one item more than `limit`."""
+        return cls(items=list(found[:limit]), next=key(found[limit - 1]) if len(found) > limit else None)
+
+
+class Message(BaseModel):
+    """A user's turn."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    apid: Id
+    text: str = Field(min_length=1)
+
+
+class _Vote(BaseModel):
+    # A misspelt `args` must not approve the call as it was.
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_voter(cls, body: Any) -> Any:
+        """Who votes is for the login to say."""
+        return {key: body[key] for key in body.keys() - {"by", "roles"}} if isinstance(body, dict) else body
+
+
+class Reject(_Vote):
+    """A vote against a call."""
+
+    reason: str | None = Field(default=None, max_length=MAX_REASON_CHARS)
+
+
+class Approve(_Vote):
+    """A vote for a call, or with `args` for the same tool with those. `digest` is that of the approval shown."""
+
+    args: dict[str, Any] | None = None
+    reason: str | None = Field(default=None, max_length=MAX_REASON_CHARS)
+    digest: Id | None = None
+
+
+class ApproveBatch(_Vote):
+    """A vote for all of these calls or none. `digests` has, by id, those of the approvals shown."""
+
+    ids: list[Id] = Field(min_length=1, max_length=MAX_PAGE)
+    digests: dict[Id, Id] | None = None
+
+
+class InboxChanged(BaseModel):
+    """An approval was opened, voted on or closed."""
+
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
+    type: Literal["inbox"] = "inbox"
+    open: int
+
+
+class Preset(BaseModel):
+    """An agent that can be talked to. Its prompt stays on the server."""
+
+    apid: str
+    name: str
+    description: str
+    tools: list[str]
+
+
+class Me(BaseModel):
+    """Who is logged in."""
+
+    name: str
+    roles: list[str]

@@ -1,0 +1,86 @@
+"""What the routes of one app share, and the work that goes on between requests."""
+
+import asyncio
+import contextvars
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from types import FrameType
+from typing import Any, TypeVar
+
+from signoff.approvals.decisions import expire
+from signoff.persistence import ownership
+from signoff.persistence.database import Sql
+from signoff.pipeline.pipeline import AgentPipeline
+from signoff.server.launcher import Launcher
+from signoff.server.pulse import INBOX, Pulse
+from signoff.server.recovery import Recovery
+from signoff.server.users import Login, token_login
+from signoff.server.webhook import Webhook, announce
+from signoff.threads import off_loop
+
+T = TypeVar("T")
+
+
+class Service:
+    """A pipeline, being served."""
+
+    def __init__(self, pipeline: AgentPipeline, login: Login | None, webhook: Webhook | None) -> None:
+        self.pipeline, self.database = pipeline, pipeline.database
+        self.uses_tokens = login is None
+        self.login: Login = login or partial(token_login, self.database)
+        self.pulse = Pulse()
+        self.recovery = Recovery(pipeline)
+        self.launcher = Launcher(pipeline, self.pulse, self.recovery.nudge)
+        self.closing = False
+        self._webhook = webhook
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def read(self, owner: str | None, query: Callable[[Sql], T]) -> T:
+        """Run a query off the loop, on the threads of one owner or with `None` on all."""
+
+        def run() -> T:
+            expire(self.database)
+            with ownership.reading(self.database, owner) as sql:
+                return query(sql)
+
+        return await off_loop(run)
+
+    def changed(self, *thread_ids: str) -> None:
+        """Have open streams and recovery look now at what a request has just written."""
+        self.pulse.fire(INBOX, *thread_ids)
+        self.recovery.nudge()
+
+    def start(self) -> None:
+        """Begin the background work, unless it is under way. A mounted app gets no lifespan, so requests call this."""
+        if self._tasks and not self._tasks[0].done():
+            return
+        self.closing = False
+        work = [self.recovery.run(self.launcher)]
+        if self._webhook:
+            work.append(announce(self._webhook, self.database, self.pulse))
+        self._tasks = [asyncio.create_task(each, context=contextvars.Context()) for each in work]
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if callable(previous := signal.getsignal(number)):
+                    signal.signal(number, partial(self._on_signal, previous))
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await off_loop(lambda: self.pipeline.runner)  # the slow imports, before anyone waits for them
+        self.start()
+        try:
+            yield
+        finally:
+            self.closing = True
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self.launcher.close()
+
+    def _on_signal(self, previous: Callable[..., Any], number: int, frame: FrameType | None) -> None:
+        # An ASGI server tells the app to shut down only once its responses are over, and a stream may never be.
+        self.closing = True
+        previous(number, frame)

@@ -1,0 +1,71 @@
+"""Who is asking, and what they may do."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+
+from fastapi import Request
+
+from signoff.errors import NotAllowedError
+from signoff.limits import check_id
+from signoff.persistence import tokens
+from signoff.persistence.database import Database
+from signoff.threads import off_loop
+
+APPROVER = "approver"
+
+
+@dataclass(frozen=True)
+class User:
+    """A person who has logged in."""
+
+    name: str
+    """What their decisions are recorded under, and what their threads belong to. No two people may share one."""
+    roles: Collection[str] = ()
+    """`approver` may decide, and sees every thread. Other roles are for the policies that name them."""
+
+    def __post_init__(self) -> None:
+        check_id("name", self.name)
+        object.__setattr__(self, "roles", frozenset([self.roles] if isinstance(self.roles, str) else self.roles))
+
+    @property
+    def scope(self) -> str | None:
+        """The owner whose threads they see, or `None` for everyone's."""
+        return None if APPROVER in self.roles else self.name
+
+    def require_approver(self) -> None:
+        if APPROVER not in self.roles:
+            raise NotAllowedError(f"Deciding takes the role {APPROVER!r}.", hint="Ask someone who holds it.")
+
+
+Login = Callable[[Request], User | Awaitable[User | None] | None]
+
+
+async def identify(login: Login, request: Request) -> User | None:
+    found = login(request) if inspect.iscoroutinefunction(login) else await off_loop(login, request)
+    user: User | None = await found if inspect.isawaitable(found) else found
+    return user
+
+
+def token_login(database: Database, request: Request) -> User | None:
+    """The login of a server that was given no other."""
+    token = _token_of(database, request)
+    return User(token.name, token.roles) if token else None
+
+
+def _token_of(database: Database, request: Request) -> tokens.Token | None:
+    if (secret := bearer(request)) is not None:
+        return tokens.find_token(database, secret)
+    cookie = request.cookies.get(cookie_name(request))
+    return tokens.find_login(database, cookie) if cookie else None
+
+
+def bearer(request: Request) -> str | None:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else None
+
+
+def cookie_name(request: Request) -> str:
+    # Browsers share a host's cookies between its ports, and one server's login must not replace another's.
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"signoff_login_{port}" if port.isascii() and port.isdigit() else "signoff_login"
