@@ -37,6 +37,8 @@ class StepStart(BaseEvent):
 
     type: Literal["step_start"] = "step_start"
     step: int
+    model: str
+    provider: str
 
 
 class Text(BaseEvent):

@@ -11,13 +11,16 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, ParamSpec, TypeVar
+from contextlib import suppress
+from functools import partial
+from typing import Any, ParamSpec, TypeVar, cast
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30.0
-_Job = tuple[Future[Any], Callable[[], Any]]
+_Settle = Callable[[Any, BaseException | None], object]
+_Job = tuple[Callable[[], Any], _Settle]
 _idle: list["queue.SimpleQueue[_Job]"] = []
 
 if hasattr(os, "register_at_fork"):
@@ -28,43 +31,64 @@ def spawn(func: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[
     """Start `func` on a worker thread, in a copy of the caller's context."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
-    context = contextvars.copy_context()
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = queue.SimpleQueue()
-        threading.Thread(target=_work, args=(inbox,), name="signoff-worker", daemon=True).start()
-    inbox.put((future, lambda: context.run(func, *args, **kwargs)))
+    _start(partial(func, *args, **kwargs), partial(_resolve, future))
     return future
 
 
 async def off_loop(func: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Run `func` on a worker thread. A cancellation waits for it, so that nothing goes on behind the caller's back."""
-    future = asyncio.wrap_future(spawn(func, *args, **kwargs))
+    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    outcome: list[Any] = []
+
+    def settle(value: Any, error: BaseException | None) -> None:
+        outcome[:] = value, error
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(ended.set)
+
+    _start(partial(func, *args, **kwargs), settle)
     try:
-        return await asyncio.shield(future)
+        await ended.wait()
     except asyncio.CancelledError:
-        await asyncio.wait([future])
+        await ended.wait()
         raise
+    if outcome[1] is not None:
+        raise outcome.pop()
+    return cast(T, outcome[0])
 
 
-def _work(inbox: "queue.SimpleQueue[_Job]") -> None:
+def _resolve(future: Future[Any], value: Any, error: BaseException | None) -> None:
+    if error is None:
+        future.set_result(value)
+    else:
+        future.set_exception(error)
+
+
+def _start(work: Callable[[], Any], settle: _Settle) -> None:
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="signoff-worker", daemon=True).start()
+    inbox.put((partial(contextvars.copy_context().run, work), settle))
+
+
+def _serve(inbox: "queue.SimpleQueue[_Job]") -> None:
     while True:
         try:
-            _run(inbox, *inbox.get(timeout=_IDLE_SECONDS))
+            _run(*inbox.get(timeout=_IDLE_SECONDS))
         except queue.Empty:
             try:
                 _idle.remove(inbox)
             except ValueError:
                 continue  # someone took this worker just now, and its job is on the way
             return
+        _idle.append(inbox)
 
 
-def _run(inbox: "queue.SimpleQueue[_Job]", future: Future[Any], job: Callable[[], Any]) -> None:
-    settle: Callable[[Any], None]
+def _run(work: Callable[[], Any], settle: _Settle) -> None:
     try:
-        settle, outcome = future.set_result, job()
+        value = work()
     except BaseException as error:
-        settle, outcome = future.set_exception, error
-    settle(outcome)
-    _idle.append(inbox)
+        settle(None, error)
+    else:
+        settle(value, None)

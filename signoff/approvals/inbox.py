@@ -1,6 +1,7 @@
 """`pipeline.approvals`: listing and deciding, from any process."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from signoff.approvals.decisions import Ballot, cast, expire
@@ -63,14 +64,14 @@ class Inbox:
         """Refuse a call. The model is told the reason."""
         return self._cast(Ballot(approval_id=id, verdict="reject", reason=reason, **_voter(by, roles)))[0]
 
-    def approve_batch(self, ids: Iterable[str], *, by: str, roles: Collection[str] = ()) -> list[Approval]:
-        """Vote for all of these or none. Approvals of the tier `single` are refused."""
+    def approve_batch(
+        self, ids: Iterable[str], *, by: str, roles: Collection[str] = (), digests: Mapping[str, str] | None = None
+    ) -> list[Approval]:
+        """Vote for all of these or none. Approvals of the tier `single` are refused. `digests` are by id."""
         if isinstance(ids, str):
             raise InvalidInputError("approve_batch takes a list of ids, not one id.")
-        who = _voter(by, roles)
-        return self._cast(
-            *(Ballot(approval_id=id, verdict="approve", in_batch=True, **who) for id in dict.fromkeys(ids))
-        )
+        ballot = partial(Ballot, verdict="approve", in_batch=True, **_voter(by, roles))
+        return self._cast(*(ballot(approval_id=id, digest=(digests or {}).get(id)) for id in dict.fromkeys(ids)))
 
     def _cast(self, *ballots: Ballot) -> list[Approval]:
         return cast(self._database, ballots, self._gate_of)

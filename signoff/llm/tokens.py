@@ -12,6 +12,8 @@ from signoff.messages import derive
 _PER_MESSAGE = 5
 _PER_CALL = 12
 _PER_ATTACHMENT = 1_600
+_SAMPLES, _SAMPLE_CHARS = 200, 500
+"""A very long text is judged by so many evenly spread pieces."""
 
 
 def _classes() -> bytes:
@@ -59,8 +61,11 @@ def estimate_text(text: str) -> int:
     """About as many tokens as today's tokenizers make of the text, and seldom fewer."""
     if not text:
         return 0
-    count = text.encode(errors="replace").translate(_CLASSES).count
-    return int(sum([count(pattern) * weight for pattern, weight in _WEIGHTS])) + 1
+    sample = text
+    if len(text) > 2 * _SAMPLES * _SAMPLE_CHARS:
+        sample = "".join(text[start : start + _SAMPLE_CHARS] for start in range(0, len(text), len(text) // _SAMPLES))
+    count = sample.encode(errors="replace").translate(_CLASSES).count
+    return int(sum([count(pattern) * weight for pattern, weight in _WEIGHTS]) * len(text) / len(sample)) + 1
 
 
 def estimate_messages(messages: Iterable[BaseMessage]) -> list[int]:

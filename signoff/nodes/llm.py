@@ -66,9 +66,9 @@ def _call_model(invocation: Invocation, config: RunnableConfig) -> None:
 
 
 def _request(invocation: Invocation, config: RunnableConfig) -> dict[str, Any]:
-    step = len(invocation.log.replies) + 1
+    step, model = len(invocation.log.replies) + 1, invocation.preset.model
     if invocation.watched:
-        invocation.emit(events.StepStart(**invocation.stamp(), step=step))
+        invocation.emit(events.StepStart(**invocation.stamp(), step=step, model=model.name, provider=model.provider))
     return {
         "messages": invocation.window.messages,
         "message_id": f"{invocation.log.run.id}-{step}",

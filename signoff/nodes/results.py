@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import orjson
+
 from signoff.approvals.gate import Refuse
-from signoff.encoding import dumps, loads
+from signoff.encoding import dumps
 from signoff.llm.tokens import truncate
 from signoff.nodes.invocation import Invocation
 from signoff.persistence.journal import approvals
@@ -26,7 +28,7 @@ def result_data(invocation: Invocation, call: Call, outcome: Outcome, seconds: f
     shown = truncate(outcome.text, limit) if limit and outcome.ok else outcome.text
     question = invocation.log.question(call)
     if question and question.given_args != call.arguments and question.approval.state == "approved":
-        result = loads(shown) if is_json and shown == outcome.text else shown
+        result = orjson.Fragment(shown) if is_json and shown == outcome.text else shown
         shown = dumps({"note": _EDITED, "arguments": question.approval.args, "result": result})
     return data if shown == outcome.text else data | {"shown": shown}
 

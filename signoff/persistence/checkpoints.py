@@ -3,7 +3,9 @@
 import threading
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeGuard
+from weakref import WeakValueDictionary
 
 import ormsgpack
 from langchain_core.messages import BaseMessage
@@ -18,19 +20,20 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from signoff.messages import derive
+from signoff.persistence.database import Database
 from signoff.threads import off_loop
 
-_RECENT_BYTES = 4_000_000
+_WARM_THREADS = 256
+_WARM_MESSAGES = 40_000
+_WARM_CHARACTERS = 32_000_000
 
 
 class MessageSerializer(JsonPlusSerializer):
-    """LangGraph's own format, without converting the whole conversation again on every turn."""
+    """LangGraph's own format, without packing or unpacking a message again while it is in memory."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._recent: OrderedDict[bytes, BaseMessage] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
+        self._in_memory: WeakValueDictionary[bytes, BaseMessage] = WeakValueDictionary()
         self._unpack_other = self._unpack_ext_hook
         self._unpack_ext_hook = self._unpack
 
@@ -41,31 +44,77 @@ class MessageSerializer(JsonPlusSerializer):
         return super().dumps_typed(self._pack(obj))
 
     def _pack(self, messages: Any) -> Any:
-        if not (isinstance(messages, list) and all(issubclass(kind, BaseMessage) for kind in set(map(type, messages)))):
+        if not _are_messages(messages):
             return messages
-        packed = derive(messages, "packed", self._pack_one)
-        with self._lock:
-            for message, (_, data) in zip(messages, packed, strict=True):
-                if self._recent.pop(data, None) is None:
-                    self._size += len(data)
-                self._recent[data] = message
-            while self._size > _RECENT_BYTES:
-                self._size -= len(self._recent.popitem(last=False)[0])
-        return [extension for extension, _ in packed]
+        return [extension for extension, _ in derive(messages, "packed", self._pack_one)]
 
     def _pack_one(self, message: BaseMessage) -> tuple[ormsgpack.Ext, bytes]:
         code, data = ormsgpack.unpackb(super().dumps_typed(message)[1], ext_hook=lambda *extension: extension)
+        return self._packed_as(code, data, message)
+
+    def _packed_as(self, code: int, data: bytes, message: BaseMessage) -> tuple[ormsgpack.Ext, bytes]:
+        self._in_memory[data] = message
         return ormsgpack.Ext(code, data), data
 
     def _unpack(self, code: int, data: bytes) -> Any:
-        message = self._recent.get(data)
+        message = self._in_memory.get(data)
         if message is not None and derive((message,), "packed", self._pack_one)[0][1] == data:
             return message
-        return self._unpack_other(code, data)
+        value = self._unpack_other(code, data)
+        if isinstance(value, BaseMessage):
+            derive((value,), "packed", partial(self._packed_as, code, data))
+        return value
+
+
+def _are_messages(value: Any) -> TypeGuard[list[BaseMessage]]:
+    return isinstance(value, list) and all(issubclass(kind, BaseMessage) for kind in set(map(type, value)))
+
+
+class _WarmWindows:
+    """Keeps the latest messages of the most recent threads in memory, with all that was derived from them."""
+
+    def __init__(self) -> None:
+        self._windows: OrderedDict[str, tuple[list[BaseMessage], int]] = OrderedDict()
+        self._messages = self._characters = 0
+        self._lock = threading.Lock()
+
+    def keep(self, thread_id: str, messages: list[BaseMessage]) -> None:
+        characters = sum([len(message.content) for message in messages])
+        with self._lock:
+            self._drop(thread_id)
+            self._windows[thread_id] = (messages, characters)
+            self._messages += len(messages)
+            self._characters += characters
+            while (
+                len(self._windows) > _WARM_THREADS
+                or self._messages > _WARM_MESSAGES
+                or self._characters > _WARM_CHARACTERS
+            ):
+                self._drop(next(iter(self._windows)))
+
+    def _drop(self, thread_id: str) -> None:
+        messages, characters = self._windows.pop(thread_id, ((), 0))
+        self._messages -= len(messages)
+        self._characters -= characters
 
 
 class Saver(BaseCheckpointSaver[str]):
     """A saver whose async methods run its sync ones off the event loop, where they may wait for a writer."""
+
+    @cached_property
+    def _warm(self) -> _WarmWindows:
+        return _WarmWindows()
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        if "messages" in new_versions and _are_messages(messages := checkpoint["channel_values"].get("messages")):
+            self._warm.keep(config["configurable"]["thread_id"], messages)
+        return super().put(config, checkpoint, metadata, new_versions)
 
     def forget_before(self, thread_id: str, checkpoint_id: str) -> None:
         """Delete the thread's top-level checkpoints that are older than this id."""
@@ -104,3 +153,13 @@ class Saver(BaseCheckpointSaver[str]):
 
     async def aget_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Any:
         return await off_loop(self.get_delta_channel_history, config=config, channels=channels)
+
+
+def delete_checkpoints(database: Database, thread_id: str, checkpoint_ids: Sequence[str]) -> None:
+    """Delete top-level checkpoints. Their writes go with the next `forget_before`."""
+    for checkpoint_id in checkpoint_ids:
+        with database.write() as sql:
+            sql.execute(
+                "DELETE FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = '' AND checkpoint_id = ?",
+                (thread_id, checkpoint_id),
+            )

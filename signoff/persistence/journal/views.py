@@ -11,6 +11,7 @@ from signoff.persistence.database import Sql
 from signoff.persistence.journal import runs
 from signoff.persistence.journal.entries import Bill, Entry
 from signoff.persistence.journal.log import Call, RunLog
+from signoff.questions import Approval
 from signoff.results import AgentPipelineResult, ToolCall, ToolResult, Usage
 
 
@@ -91,7 +92,7 @@ def lead_up(log: RunLog, entry: Entry) -> Iterator[events.Event]:
     if entry.kind == "result":
         yield tool_start(log, log.calls[data["call"]], began)
     elif entry.kind == "reply":
-        yield events.StepStart(**ids, step=data["step"])
+        yield events.StepStart(**ids, step=data["step"], model=data["model"], provider=data["provider"])
         if reasoning := data["extra"].get("reasoning_content"):
             yield events.Reasoning(**ids, text=reasoning)
         if data["text"]:
@@ -134,13 +135,25 @@ def event_of(log: RunLog, entry: Entry) -> events.Event | None:
 
 
 def replay(stored: RunLog, after: int = 0) -> Iterator[events.Event]:
-    """A run's events from the entries after `after`. Approvals in them are as they stand now."""
-    log = RunLog(stored.run, (), stored.questions.values())
+    """A run's events from the entries after `after`."""
+    log = RunLog(stored.run)
     for entry in stored.entries:
         log.apply(entry)
+        if entry.kind in ("asked", "decided"):
+            question = stored.questions[entry.data["approval"]]
+            log.questions[question.approval.id] = question._replace(approval=_as_of(question.approval, entry))
         if entry.seq > after and (event := event_of(log, entry)):
             yield from lead_up(log, entry)
             yield event
+
+
+def _as_of(approval: Approval, entry: Entry) -> Approval:
+    """An approval with the state and the decisions that it had at one of its entries."""
+    state = entry.data.get("state", "open")
+    if state != "open":
+        return approval
+    decisions = approval.decisions[: entry.data.get("decision", -1) + 1]
+    return approval.model_copy(update={"state": state, "decisions": decisions, "closed_at": None})
 
 
 def thread_events(sql: Sql, thread_id: str, after: int) -> list[events.Event]:
