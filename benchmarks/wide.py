@@ -1,4 +1,4 @@
-"""Each Python interface on each workload of `shapes`, beside LangChain's `create_agent`, and 500 conversations at once."""
+"""Each Python interface on each workload of `shapes` and with 500 conversations at once, beside LangChain."""
 
 import asyncio
 import itertools

@@ -26,7 +26,7 @@ def test_a_pause_and_its_resume_as_events(desk):
     stored = desk.pipeline.thread_events("t")
     assert kinds(stored) == [*asking, "approval_decided", "run_start", *finishing]
     assert kinds(desk.pipeline.thread_events("t", after=paused[-1].seq))[0] == "approval_decided"
-    assert [event.result for event in stored if event.type == "run_end"][0] == paused[-1].result
+    assert next(event.result for event in stored if event.type == "run_end") == paused[-1].result
     assert (stored[-1].seq, stored[-1].result) == (resumed[-1].seq, resumed[-1].result)
 
 
