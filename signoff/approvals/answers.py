@@ -8,7 +8,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from signoff.approvals.decisions import Ballot
 from signoff.encoding import dumps, loads
-from signoff.errors import InvalidInputError
+from signoff.errors import ApprovalClosedError, InvalidInputError
 from signoff.limits import MAX_ID_CHARS
 from signoff.questions import Approval, Change
 
@@ -114,6 +114,20 @@ def read_answer(answer: Any, shown: Sequence[Approval], digests: dict[str, str],
     if named.keys() != digests.keys():
         raise InvalidInputError("Its ids are not those of the requests that are shown.")
     return [_ballot(named[approval.id], approval, digests[approval.id]) for approval in shown]
+
+
+def refuse_contradiction(answer: Any, asked: Sequence[Approval]) -> None:
+    """An answer that comes after its run has ended decides nothing. Raise if it might be taken to have won."""
+    try:
+        choices = Answer.model_validate(answer).decisions
+    except ValidationError:
+        return
+    by_id = {approval.id: approval for approval in asked}
+    one_pause = len(choices) == len(asked) and len({approval.requested_at for approval in asked}) == 1
+    for index, choice in enumerate(choices):
+        approval = by_id.get(choice.id) if choice.id else asked[index] if one_pause else None
+        if approval and approval.state in (("approved",) if choice.type == "reject" else ("rejected", "expired")):
+            raise ApprovalClosedError(approval)
 
 
 def _ballot(choice: Choice, approval: Approval, digest: str) -> Ballot:

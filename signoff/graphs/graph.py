@@ -9,10 +9,11 @@ from langgraph._internal._config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import EmptyInputError
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
 
 from signoff.errors import InvalidInputError
 from signoff.graphs import entry
+from signoff.graphs.catching_up import caught_up, withdraw_late_checkpoints
 from signoff.graphs.inputs import NO_MESSAGE, Door
 from signoff.graphs.resolution import Resolver
 from signoff.graphs.wiring import EDGES, wired
@@ -65,6 +66,16 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         finally:
             await off_loop(self.close, invocation, error)
 
+    def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        return self._current(config, super().get_state(config, subgraphs=subgraphs))
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        return await off_loop(self._current, config, await super().aget_state(config, subgraphs=subgraphs))
+
+    def _current(self, config: RunnableConfig, saved: StateSnapshot) -> StateSnapshot:
+        assert self.resolver.database is not None
+        return saved if config["configurable"].get("checkpoint_id") else caught_up(self.resolver.database, saved)
+
     def walk(self, invocation: Invocation, input: Any, config: RunnableConfig | None, **options: Any) -> Generator[Any]:
         """LangGraph's own `stream`, for an invocation that the caller has entered and will `close`."""
         return cast(Generator[Any], super().stream(input, _carrying(invocation, config), **options))
@@ -77,6 +88,8 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def close(self, invocation: Invocation, error: BaseException | None) -> None:
         active.pop(invocation.id, None)
         entry.leave(invocation, error)
+        if invocation.next and invocation.log.end and not invocation.log.run.checkpoint_ns:
+            withdraw_late_checkpoints(invocation.database, invocation.log)
         if invocation.forget_before and invocation.next and error is None and not self.keep_checkpoints:
             saver = cast(Saver, invocation.database.checkpointer)
             saver.forget_before(invocation.log.run.thread_id, invocation.forget_before)
@@ -98,7 +111,12 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if settings.get("thread_id") is None and self.checkpointer and not door.nested:
             hint = 'Pass {"configurable": {"thread_id": "..."}} as the config.'
             raise InvalidInputError("The graph needs a thread to keep the conversation in.", hint=hint)
-        return door.open(input)
+        input = door.open(input)
+        if input is None and not (invocation.claim or door.nested or invocation.named_checkpoint) and self.checkpointer:
+            saved = super().get_state({"configurable": settings})
+            if caught_up(invocation.database, saved) is not saved:
+                return NO_MESSAGE
+        return input
 
     def _attempts(self, invocation: Invocation, input: Any) -> Generator[Any]:
         yield input

@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage, co
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
+from signoff.approvals.answers import refuse_contradiction
 from signoff.encoding import clean
 from signoff.errors import InvalidInputError
 from signoff.graphs import entry
@@ -17,7 +18,7 @@ from signoff.messages import check_paired
 from signoff.nodes.invocation import Invocation
 from signoff.nodes.preset import ResolvedPreset
 from signoff.nodes.window import to_fields
-from signoff.persistence.journal import runs
+from signoff.persistence.journal import approvals, runs
 from signoff.persistence.journal.entries import fingerprint, new_id
 
 NO_MESSAGE: dict[str, Any] = {"messages": []}
@@ -50,6 +51,8 @@ class Door:
             return input
         if input is None or isinstance(input, Command):
             self._resume_latest(only_unfinished=True)
+            if input and input.resume and not self._invocation.claim:
+                self._check_late(input.resume)
             return input
         given = _read(input)
         messages = [message for message in given if not isinstance(message, RemoveMessage)]
@@ -59,21 +62,30 @@ class Door:
         check_paired(messages)
         return {"messages": given} if self._enter(messages) else NO_MESSAGE
 
+    def _check_late(self, answer: Any) -> None:
+        with self._invocation.database.read() as sql:
+            run = runs.latest(sql, self._thread_id)
+            asked = [question.approval for question in approvals.of_run(sql, run.id)] if run else []
+        for each in (answer, *(answer.values() if isinstance(answer, dict) else ())):  # it may be keyed by interrupt
+            refuse_contradiction(each, asked)
+
     def _join(self, state: Mapping[str, Any], config: RunnableConfig) -> None:
         """Find the run from the first node's state."""
         messages: list[BaseMessage] = state.get("messages") or []
-        last = (state.get("journal") or {}).get("last")
+        mark = state.get("journal") or {}
+        last = mark.get("last")
         if self.nested:
             if not messages:
                 raise InvalidInputError("The agent's graph got no messages.", hint="Give the parent a `messages` key.")
-            return self._join_nested(messages[-1], config)
+            return self._join_nested(messages[-1], mark["cursor"] if last and messages[-1].id == last else None, config)
         known = next((index + 1 for index, message in enumerate(messages) if message.id == last), 0)
         if messages[known:] and isinstance(messages[-1], HumanMessage):
             self._enter(messages[known:])  # someone put a message into the state
         else:
             self._resume_latest()
 
-    def _join_nested(self, message: BaseMessage, config: RunnableConfig) -> None:
+    def _join_nested(self, message: BaseMessage, cursor: int | None, config: RunnableConfig) -> None:
+        """`cursor` is the last entry that the subgraph's state has seen, if no message has come since."""
         settings = config["configurable"]
         namespace = settings["checkpoint_ns"].rpartition("|")[0]
         # A parent that is replayed or retried gives its tasks new ids and numbers, so the input's key leaves them out.
@@ -82,7 +94,10 @@ class Door:
         run = entry.new_run(self._resolved, self._thread_id, check_message(message.text), key)
         with self._invocation.database.read() as sql:
             of_task = runs.of_task(sql, self._thread_id, re.sub(r"\|\d+$", "", namespace))
-            known = [other for other in of_task if other.checkpoint_ns == namespace]
+            # A run that a replayed parent joined still has the namespace of the task that began it.
+            known = runs.with_entry(sql, self._thread_id, cursor) if cursor else []
+            if ":" in namespace:  # otherwise the subgraph keeps its state, and has this namespace in every turn
+                known += [other for other in of_task if other.checkpoint_ns == namespace]
             known += filter(None, [runs.with_input(sql, self._thread_id, key)])
         if self._retrying:  # a node that builds the message itself gives it a new id on each attempt
             known += [other for other in of_task if (other.apid, other.input) == (run.apid, run.input)]

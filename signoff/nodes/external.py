@@ -36,8 +36,11 @@ def run_external(invocation: Invocation, go: Go) -> None:
             written.append(invocation.append(sql, "intent", intent))
         invocation.announce_start(call)
         attempt = start(*go.job, loop=invocation.loop)
-    except BaseException:
+    except Overtaken:
         claims.drop_claim(claim)
+        raise
+    except BaseException:
+        claims.abandon_claim(invocation.database, claim)
         raise
     settle = partial(_settle, invocation, call, len(call.intents), claim, began)
     try:
@@ -56,6 +59,9 @@ def run_external(invocation: Invocation, go: Go) -> None:
         if call.result is None:
             settle(attempt.future)
             invocation.refresh()
+    except BaseException:
+        claims.abandon_claim(invocation.database, claim)
+        raise
     finally:
         claims.drop_claim(claim)
 
@@ -91,5 +97,8 @@ def _settle(
                 if question and question.approval.state == "open":
                     approvals.decide(sql, question.approval, "resolved")
                 invocation.append(sql, "result", data, key=call.key)
+    except BaseException:
+        claims.abandon_claim(invocation.database, claim)
+        raise
     finally:
         claims.drop_claim(claim)

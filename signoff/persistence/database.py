@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from pathlib import Path
@@ -83,6 +83,9 @@ class Database(Protocol):
 
     def owner(self) -> str:
         """This process's name, free of colons, backed by a lock that dies with the process."""
+
+    def retire_owner(self) -> Callable[[], None]:
+        """Take a new name from now on. The old one counts as alive until the returned function is called."""
 
     def is_alive(self, owner: str) -> bool:
         """Whether the process of that name still holds its lock."""

@@ -343,3 +343,22 @@ def test_two_subgraphs_pause_side_by_side(desk):
     pauses = parent.invoke(HI, T)["__interrupt__"]
     parent.invoke(Command(resume={pause.id: answer("approve").resume for pause in pauses}), T)
     assert desk.refunded == [50, 50, 0]
+
+
+@pytest.mark.parametrize(("first", "late"), [("approve", "reject"), ("reject", "approve")])
+def test_a_contradicting_answer_is_refused_even_after_the_run_has_ended(desk, first, late):
+    graph = desk.agent(REFUND, "Done.").graph
+    [request] = requests(graph.invoke(HI, T))
+    graph.invoke(answer(first), T)
+    for choice in (late, {"type": late, "id": request["id"]}):
+        with pytest.raises(ApprovalClosedError):
+            graph.invoke(answer(choice), T)
+
+
+def test_a_subgraph_that_keeps_its_state_gets_a_run_for_each_turn(desk):
+    graph = desk.agent("One.", REFUND, "Two.").graph.copy({"checkpointer": True})
+    parent = parent_of(graph)
+    parent.invoke(HI, T)
+    parent.invoke({"messages": [("user", "More")]}, T)
+    state = parent.invoke(answer("approve"), T)
+    assert [message.content for message in state["messages"]] == ["Hi", "One.", "More", "", "refunded", "Two."]

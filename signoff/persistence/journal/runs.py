@@ -56,6 +56,13 @@ def require_latest(sql: Sql, thread_id: str) -> Run:
     return run
 
 
+def is_followed(sql: Sql, run: Run) -> bool:
+    """Whether a later run has begun on its thread."""
+    query = """SELECT 1 FROM signoff_runs WHERE thread_id = ? AND seq > (SELECT seq FROM signoff_runs WHERE id = ?)
+        LIMIT 1"""
+    return bool(sql.execute(query, (run.thread_id, run.id)).fetchall())
+
+
 def with_input(sql: Sql, thread_id: str, input_key: str) -> Run | None:
     return next(iter(select(sql, "WHERE thread_id = ? AND input_key = ?", (thread_id, input_key))), None)
 

@@ -111,6 +111,10 @@ class SqliteDatabase:
     def owner(self) -> str:
         return self._owners.mine()
 
+    def retire_owner(self) -> Callable[[], None]:
+        retired, self._owners = self._owners, Owners(self.lock_folder)
+        return retired.close
+
     def is_alive(self, owner: str) -> bool:
         return self._owners.is_alive(owner)
 
