@@ -27,6 +27,7 @@ from .llm.levels import (
     register_default_llms as register_default_llms,
     register_llm as register_llm,
 )
+from .moving import copy_database as copy_database
 from .persistence import (
     Account as Account,
     AccountManager as AccountManager,
@@ -53,6 +54,7 @@ from .persistence import (
     TranslateManager as TranslateManager,
     open_database as open_database,
 )
+from .persistence.copying.backup import backup_database as backup_database
 from .pipeline.agent import Agent as Agent
 from .pipeline.memory import Memory as Memory
 from .pipeline.pipeline import AgentPipeline as AgentPipeline, AgentPipelineInput as AgentPipelineInput

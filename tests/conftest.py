@@ -80,3 +80,10 @@ def desk(database):
     from tests.desk import Desk
 
     return Desk(database)
+
+
+@pytest.fixture
+def bench(database):
+    from tests.workbench import Bench
+
+    return Bench(database)

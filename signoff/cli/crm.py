@@ -1,18 +1,13 @@
 """`signoff crm`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from signoff.cli import output
 from signoff.cli.options import database
-
-if TYPE_CHECKING:
-    from signoff.persistence.transfer.formats import Progress
 
 app = typer.Typer(help="Import, export and search the CRM's data.")
 
@@ -43,7 +38,7 @@ def import_(
     if any("=" not in pair for pair in column or ()):
         raise typer.BadParameter("write HEADING=NAME, or HEADING= to skip it.", param_hint="--column")
     columns = {heading: name.strip() for heading, _, name in (pair.rpartition("=") for pair in column or ())}
-    with _progress_bar() as progress:
+    with output.progress_bar() as progress:
         counts = import_table(
             table,
             file,
@@ -68,7 +63,7 @@ def export(table: Table, file: File) -> None:
     """
     from signoff.persistence.transfer import export_table
 
-    with _progress_bar() as progress:
+    with output.progress_bar() as progress:
         rows = export_table(table, file, database(), progress=progress)
     output.emit({"rows": rows, "file": str(file)}, f"Wrote {rows:,} row{'s' * (rows != 1)} to {file}.")
 
@@ -115,14 +110,3 @@ def search(
         return Group(*parts)
 
     output.emit({name: {"items": page.items, "next": page.next} for name, page in pages.items()}, render)
-
-
-@contextmanager
-def _progress_bar() -> Iterator["Progress"]:
-    """A bar on standard error, if that is a terminal."""
-    import rich.progress
-
-    console = output.console(stderr=True)
-    with rich.progress.Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda step, done, total: bar.update(task, description=step, completed=done, total=total)

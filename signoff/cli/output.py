@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -92,6 +93,17 @@ def faults(error: "ValidationError") -> str:
     """What Pydantic refused, on one line and without the values, which may be secret."""
     found = [(".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")) for each in error.errors()]
     return "; ".join(f"{place}: {what}" if place else what for place, what in found[:5])[:600] + "."
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on standard error, if that is a terminal."""
+    import rich.progress
+
+    errors = console(stderr=True)
+    with rich.progress.Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("Starting", total=None)
+        yield lambda step, done, total: bar.update(task, description=step, completed=done, total=total)
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -89,7 +89,7 @@ def refuse_second_transaction(location: str, *, journal: bool = False) -> None:
     if tool.writable:
         raise InvalidInputError(
             "A database tool cannot write through a session of its own: that write would escape the approval.",
-            hint="Use ctx.session or a manager, on the tool's own thread.",
+            hint="Use ctx.session or a manager.",
         )
     if not journal:
         raise InvalidInputError("This tool may only read.", hint="Declare it with effect='database'.")

@@ -4,7 +4,7 @@ from datetime import date
 from typing import Annotated, Any
 
 from pydantic import Field as Rule, JsonValue
-from sqlalchemy import JSON, Double
+from sqlalchemy import JSON, BigInteger, Double, Integer
 from sqlmodel import Field
 from sqlmodel._compat import SQLModelConfig
 
@@ -25,6 +25,8 @@ from signoff.persistence.columns import (
     utc_now,
 )
 from signoff.questions import ApprovalPolicy
+
+_ID: Any = BigInteger().with_variant(Integer(), "sqlite")  # only an INTEGER key is numbered by SQLite
 
 
 def _created() -> Any:
@@ -48,7 +50,7 @@ class Platform(Row, table=True):
 class Customer(Row, table=True):
     """A person, who may have accounts on several platforms."""
 
-    cid: Id | None = Field(default=None, primary_key=True)
+    cid: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
     name: Text | None = None
     sex: Text | None = None
     birthdate: date | None = None
@@ -64,8 +66,8 @@ class Customer(Row, table=True):
 class Account(Row, table=True):
     """A customer's identity on one platform."""
 
-    aid: Id | None = Field(default=None, primary_key=True)
-    cid: Id = Field(foreign_key="customer.cid")
+    aid: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
+    cid: Id = Field(foreign_key="customer.cid", sa_type=_ID)
     pid: Text | None = Field(default=None, foreign_key="platform.pid")
     account: Text | None = None
     """The handle or address on that platform."""
@@ -81,8 +83,8 @@ class Account(Row, table=True):
 class AccountMapping(Row, table=True):
     """A further name of an account, such as an openid or a phone number."""
 
-    amid: Id | None = Field(default=None, primary_key=True)
-    aid: Id = Field(foreign_key="account.aid")
+    amid: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
+    aid: Id = Field(foreign_key="account.aid", sa_type=_ID)
     type: Text | None = None
     key: Text | None = None
 
@@ -92,7 +94,7 @@ class SessionMeta(Row, table=True):
 
     __tablename__ = "session_meta"
 
-    sid: Id | None = Field(default=None, primary_key=True)
+    sid: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
     key: Text | None = Field(default=None, unique=True)
     """The conversation's name on its platform."""
     name: Text | None = None
@@ -103,8 +105,8 @@ class Message(Row, table=True):
     """One message of a conversation."""
 
     external_mid: Name = Field(primary_key=True)
-    sid: Id = Field(foreign_key="session_meta.sid")
-    sender: Id = Field(foreign_key="account.aid")
+    sid: Id = Field(foreign_key="session_meta.sid", sa_type=_ID)
+    sender: Id = Field(foreign_key="account.aid", sa_type=_ID)
     read: bool | None = None
     content: JsonValue = Field(sa_type=JSON, nullable=False)
     type: Text = "text"
@@ -116,7 +118,7 @@ class ChatHistory(Row, table=True):
 
     __tablename__ = "chat_history"
 
-    id: Id | None = Field(default=None, primary_key=True)
+    id: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
     name: Text
     content: JsonValue = Field(default_factory=list, sa_type=JSON, nullable=False)
 

@@ -107,7 +107,7 @@ def _trial(database: Database, jobs: Sequence[Job], salts: Sequence[str] = ()) -
             results.append(failures[index])
         return results
 
-    results = None if jobs else []
+    results: list[Effect | Outcome] | None = None if jobs else []
     while results is None:
         results = in_sandbox(database, "trial", attempt)
     return results

@@ -61,6 +61,8 @@ def test_every_table_survives_a_round_trip(sdk_database, database, tmp_path, suf
     texts=[*FORMULAS, "", "'", "''", "'=1", "'t Hooft", "007", "NULL", "1.38E+10", "_x000D_", "a_x005F_", "a\r\n\0"]
 )
 def test_any_text_survives_a_round_trip(customers, tmp_path, suffix, texts):
+    if customers.database.path is None:  # PostgreSQL's text cannot hold a NUL
+        texts = [text.replace("\0", "") for text in texts]
     rows = [
         {"cid": 2**60 + n, "name": text, "extra": {text: [text, 2**70, 0.1, "\ud83d"]}} for n, text in enumerate(texts)
     ]

@@ -22,8 +22,8 @@ fork = multiprocessing.get_context("fork")
 
 
 @pytest.fixture
-def db(database):
-    opened = open_database(database)
+def db(sqlite_database):
+    opened = open_database(sqlite_database)
     with opened.write() as sql:
         sql.execute("CREATE TABLE counter (n INTEGER)")
         sql.execute("INSERT INTO counter VALUES (0)")

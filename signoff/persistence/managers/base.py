@@ -78,7 +78,7 @@ class Manager(Generic[R]):
     @contextmanager
     def _open(self, *, write: bool = False) -> Iterator[Store]:
         with session_for(self.database, write=write) as session:
-            yield Store(self._shape, session.connection())
+            yield Store(self._shape, session.connection(), write=write)
 
     def _add(self, row: R) -> R:
         values = self._values(row)

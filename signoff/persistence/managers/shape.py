@@ -22,6 +22,7 @@ class Shape:
         columns = self.table.columns
         self.names = columns.keys()
         [self.key] = self.table.primary_key.columns.keys()
+        self.key_is_number = isinstance(columns[self.key].type, sa.Integer)
         self.generates_keys = not model.model_fields[self.key].is_required()
         self.natural_key = next((column.name for column in columns if column.unique), None)
         self.times = [name for name in ("created_time", "updated_time") if name in self.names]

@@ -22,6 +22,8 @@ class Statements:
         self._blanks = {name: bind(None) for name, bind in self._binders.items()}
         self._readers: list[tuple[str, Convert]] | None = None
         self.get = f"SELECT {_listed(shape.names)} FROM {self._table} {self._by_key}"
+        # SQLite's writers take turns. On PostgreSQL a tool may be changing the row at this moment.
+        self.get_to_write = self.get if dialect.name == "sqlite" else f"{self.get} FOR NO KEY UPDATE"
         self.delete = f"DELETE FROM {self._table} {self._by_key}"
         self.insert = self._insert(shape.names)
         self.unkeyed = [name for name in shape.names if name != shape.key]

@@ -21,10 +21,11 @@ _NAMESAKES = 50
 class Store:
     """One table, on one connection."""
 
-    def __init__(self, shape: Shape, connection: sa.Connection) -> None:
+    def __init__(self, shape: Shape, connection: sa.Connection, *, write: bool) -> None:
         self.shape = shape
         self.connection = connection
         self._sql = statements_for(shape, connection.dialect)
+        self._get = self._sql.get_to_write if write else self._sql.get
         self._cursor: Any = connection.connection.cursor()
         self._scalars = [name for name in shape.content if name not in shape.json]
 
@@ -33,7 +34,12 @@ class Store:
             return None
         if not isinstance(key, int | str):
             raise InvalidInputError(f"Expected a value of {self.shape.key}, not a {type(key).__name__}.")
-        rows = self._fetch(self._sql.get, (key,))
+        # PostgreSQL raises where SQLite converts, or finds nothing.
+        if not self.shape.key_is_number:
+            key = str(key)
+        elif isinstance(key, str):
+            return self.get(int(key)) if key.isascii() and key.removeprefix("-").isdigit() and len(key) < 21 else None
+        rows = self._fetch(self._get, (key,))
         return self._sql.read(rows[0], self._cursor, self.connection.dialect) if rows else None
 
     def find(self, values: Values) -> Values | None:
@@ -89,12 +95,18 @@ class Store:
         return all(same_json(json.loads(text or "null"), values[name]) for name, text in stored)
 
     def _fetch(self, statement: str, parameters: Sequence[Any]) -> Sequence[Any]:
-        self._cursor.execute(statement, parameters)
+        try:
+            self._cursor.execute(statement, parameters)
+        except self.connection.dialect.loaded_dbapi.DataError as error:
+            if getattr(error, "sqlstate", None):
+                raise
+            return []  # the driver refused text that the database cannot hold, so no row holds it
         rows: Sequence[Any] = self._cursor.fetchall()
         return rows
 
     def _write(self, statement: str, parameters: Sequence[Any], values: Values, *, deleting: bool = False) -> None:
+        driver = self.connection.dialect.loaded_dbapi
         try:
             self._cursor.execute(statement, parameters)
-        except self.connection.dialect.loaded_dbapi.IntegrityError as error:
+        except (driver.IntegrityError, driver.DataError) as error:
             raise explain(error, self.connection, self.shape, values, deleting=deleting) from None

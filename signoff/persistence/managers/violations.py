@@ -1,10 +1,8 @@
 """Turning a broken constraint into an error that names the row and the fix."""
 
-from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.exc import DBAPIError
 
 from signoff.errors import InvalidInputError
 from signoff.persistence.managers.shape import Shape, Values
@@ -27,22 +25,34 @@ def explain(
     error: Exception, connection: sa.Connection, shape: Shape, values: Values, *, deleting: bool
 ) -> InvalidInputError:
     """SQLite does not say which foreign key failed, so look for it."""
-    cause = None
-    with suppress(DBAPIError):  # PostgreSQL answers nothing more in a failed transaction, but its own words do say
-        if "foreign key" in str(error).lower():
-            cause = (_still_needed if deleting else _missing_parent)(connection, shape, values)
-        elif "unique" in str(error).lower():
-            cause = _taken(str(error), shape, values)
-    return cause or InvalidInputError(f"The table {shape.table.name} refused the row: {error}.")
+    cause, message = None, str(error).partition("\nDETAIL:  Failing row")[0]  # that row may hold an API key
+    if "foreign key" in message.lower():
+        # PostgreSQL answers nothing more in a failed transaction, but its own words do say.
+        said = getattr(error, "diag", None)
+        if deleting:
+            users = [_named_by(said)] if said else _users(connection, shape, values[shape.key])
+            cause = _still_needed(users, shape, values[shape.key])
+        else:
+            cause = _missing_parent(None if said else connection, message, shape, values)
+    elif "unique" in message.lower():
+        cause = _taken(message, shape, values)
+    return cause or InvalidInputError(f"The table {shape.table.name} refused the row: {message}.")
+
+
+def _named_by(diagnosis: Any) -> str:
+    table, constraint = diagnosis.table_name, diagnosis.constraint_name
+    return f"{table}.{constraint.removeprefix(f'{table}_').removesuffix('_fkey')}"
 
 
 def _exists(connection: sa.Connection, column: sa.ColumnClause[Any], value: object) -> bool:
     return connection.execute(sa.select(column).where(column == value).limit(1)).first() is not None
 
 
-def _still_needed(connection: sa.Connection, shape: Shape, values: Values) -> InvalidInputError | None:
-    key = values[shape.key]
-    users = [str(column) for column in referrers(connection, shape.table.name) if _exists(connection, column, key)]
+def _users(connection: sa.Connection, shape: Shape, key: object) -> list[str]:
+    return [str(column) for column in referrers(connection, shape.table.name) if _exists(connection, column, key)]
+
+
+def _still_needed(users: list[str], shape: Shape, key: object) -> InvalidInputError | None:
     if not users:
         return None
     return InvalidInputError(
@@ -51,10 +61,13 @@ def _still_needed(connection: sa.Connection, shape: Shape, values: Values) -> In
     )
 
 
-def _missing_parent(connection: sa.Connection, shape: Shape, values: Values) -> InvalidInputError | None:
+def _missing_parent(
+    connection: sa.Connection | None, message: str, shape: Shape, values: Values
+) -> InvalidInputError | None:
     for key in shape.table.foreign_keys:
         value, parent = values[key.parent.name], key.column.table.name
-        if value is not None and not _exists(connection, key.column, value):
+        missing = not _exists(connection, key.column, value) if connection else f"({key.parent.name})=" in message
+        if value is not None and missing:
             return InvalidInputError(
                 f"The foreign key {key.parent} is {value!r}, and there is no {parent} with that {key.column.name}.",
                 hint=f"Add the {parent} first, or correct {key.parent.name}.",

@@ -6,7 +6,8 @@ from sqlalchemy import Connection
 
 _FOLLOW_KEY = """CREATE OR REPLACE FUNCTION signoff_follow_key() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM setval(pg_get_serial_sequence(TG_RELID::regclass::text, TG_ARGV[0]), (to_jsonb(NEW) ->> TG_ARGV[0])::bigint);
+    EXECUTE format('SELECT setval($1, ($2).%%I)', TG_ARGV[0])
+        USING pg_get_serial_sequence(TG_RELID::regclass::text, TG_ARGV[0])::regclass, NEW;
     RETURN NEW;
 END $$"""
 

@@ -10,6 +10,8 @@ from signoff.errors import InvalidInputError
 from signoff.persistence.ambient import is_inside_tool, refuse_second_transaction
 from signoff.persistence.postgres.connection import Connection, Server
 
+_PINGS = (";", "SELECT 1")
+
 
 def make_engine(server: Server, location: str) -> Engine:
     class Cursor(psycopg.Cursor[TupleRow]):
@@ -21,8 +23,8 @@ def make_engine(server: Server, location: str) -> Engine:
             self._run(super().executemany, *arguments, **options)
 
         def _run(self, method: Any, *arguments: Any, **options: Any) -> None:
-            if is_inside_tool(location):
-                if self.connection.autocommit and arguments[0] != "SELECT 1":  # which is the pool's ping
+            if is_inside_tool(location) and arguments[0] not in _PINGS:
+                if self.connection.autocommit:
                     raise InvalidInputError("A tool cannot use the engine in autocommit mode.", hint="Use ctx.session.")
                 psycopg.Cursor(self.connection).execute("SET transaction_read_only = on")
             try:

@@ -88,6 +88,10 @@ class Sandbox(Guard, Protocol):
     """A write transaction for tools. What it reports covers the changes since the last `start_call`."""
 
     @property
+    def dialect(self) -> str:
+        """Which database this is. Each spells times and amounts in its own way."""
+
+    @property
     def began(self) -> float:
         """When the transaction began, which is the earliest time that a statement in it can take for now."""
 

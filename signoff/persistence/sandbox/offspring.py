@@ -7,7 +7,7 @@ own: during the trial, before anyone has approved. There is no hook for this but
 import functools
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from signoff.persistence.ambient import ToolSession, current_tool_session
@@ -16,23 +16,24 @@ from signoff.persistence.ambient import ToolSession, current_tool_session
 @functools.cache
 def follow_threads() -> None:
     """Wrap `Thread.start` and `ThreadPoolExecutor.submit`, once. Outside a database tool they do as before."""
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+    start = threading.Thread.start
+    submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @functools.wraps(start)
     def start_as_tool(self: threading.Thread) -> None:
         if (tool := current_tool_session.get()) is not None and tool.writable:
-            self.run = functools.partial(_run_as, tool.on_another_thread(), self.run)  # type: ignore[method-assign]
+            self.run = functools.partial(_run_as, tool, self.run)  # type: ignore[method-assign]
         start(self)
 
     @functools.wraps(submit)
-    def submit_as_tool(self: ThreadPoolExecutor, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+    def submit_as_tool(self: ThreadPoolExecutor, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if (tool := current_tool_session.get()) is None or not tool.writable:
             return submit(self, func, *args, **kwargs)
         # The work is the tool's. A worker that the pool starts for it is not, and will serve others later.
-        return _run_as(None, submit, self, _run_as, tool.on_another_thread(), func, *args, **kwargs)  # type: ignore[no-any-return]
+        return _run_as(None, submit, self, _run_as, tool, func, *args, **kwargs)
 
     threading.Thread.start = start_as_tool  # type: ignore[method-assign]
-    ThreadPoolExecutor.submit = submit_as_tool  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = submit_as_tool  # type: ignore[method-assign]
 
 
 def _run_as(tool: ToolSession | None, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

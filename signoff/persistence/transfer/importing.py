@@ -45,7 +45,7 @@ def import_table(
     records = _records(path, Columns(shape, columns or {}, date_order), encoding, sheet, partial(report, "Importing"))
     try:
         with closing(records), session_for(opened, write=True) as session:
-            counts = _upsert(Store(shape, session.connection()), records, unit)
+            counts = _upsert(Store(shape, session.connection(), write=True), records, unit)
     except InvalidInputError as error:
         where = f"{path.name}, {unit} {error.number}" if isinstance(error, BadRow) else path.name
         raise InvalidInputError(f"{where}: {error}", hint="Nothing was imported.") from None

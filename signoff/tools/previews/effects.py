@@ -43,6 +43,7 @@ class Effect:
     """Every changed row, or a sample and a summary."""
 
     tool: Tool
+    dialect: str
     window: Window
     salt: str
     tables: list[Table]
@@ -65,7 +66,7 @@ class Effect:
 
 def observe(sandbox: Sandbox, tool: Tool, window: Window, salt: str | None = None) -> Effect:
     """The effect of the call that has just ended. Effects compare only if they have the same `salt`."""
-    effect = Effect(tool, window, salt or secrets.token_hex(16), list(sandbox.touched()))
+    effect = Effect(tool, sandbox.dialect, window, salt or secrets.token_hex(16), list(sandbox.touched()))
     for table, op, rows in _batches(sandbox, effect.tables):
         effect.add(table, op, rows, MAX_KEPT_ROWS)
         if sum(sum(counts.values()) for counts in effect.counts.values()) > MAX_KEPT_ROWS:

@@ -89,11 +89,17 @@ def _preview(effect: Effect, again: Effect | None, earlier: _EarlierCalls) -> Pr
             }
         )
         rows.append({**named, "before": row.before, "after": row.after, "marks": marked, "met": sorted(met)})
-    recheck: dict[str, Any] = {"salt": effect.salt, "window": list(effect.window), "rows": rows, "uuids": sorted(uuids)}
+    recheck: dict[str, Any] = {
+        "salt": effect.salt,
+        "dialect": effect.dialect,
+        "window": list(effect.window),
+        "rows": rows,
+        "uuids": sorted(uuids),
+    }
     if effect.summary is None:
         digest = fingerprint([(row["table"], row["before"], row["after"]) for row in rows])
     else:
-        recheck["summary"] = _with_uuids_settled(effect.summary, again and again.summary)
+        recheck["summary"] = _with_uuids_settled(effect.summary, again.summary if again else None)
         digest = fingerprint([(*place, digests["exact"]) for *place, digests in _columns(effect.summary)])
     return {"changes": changes, "counts": effect.counts, "digest": digest, "recheck": recheck}
 

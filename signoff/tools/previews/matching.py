@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from signoff.persistence.sandbox.interface import Sandbox
@@ -26,6 +28,7 @@ class Matcher:
         self._then, self._now = recheck["window"], effect.window
         self._uuids = set(recheck["uuids"])
         self._sandbox = sandbox
+        self._was_copied = recheck["dialect"] != effect.dialect
         self._bound: dict[tuple[Any, ...], Any] = {}
         self._proposed: dict[tuple[Any, ...], Any] = {}
         self._new: dict[tuple[str, str], set[Any]] = defaultdict(set)
@@ -58,6 +61,8 @@ class Matcher:
         was, would_be, before, after = (
             side and side[column] for side in (approved["before"], approved["after"], row.before, row.after)
         )
+        if self._was_copied:
+            was, would_be = _respelt(was, before), _respelt(would_be, after)
         mark = approved["marks"].get(column)
         if mark is None and was == before and would_be == after:
             return True
@@ -137,3 +142,13 @@ class Matcher:
             return False
         self._proposed.update(pairs)
         return True
+
+
+def _respelt(approved: Any, now: Any) -> Any:
+    """The value as this database spells it, for a preview that was made before `db copy` brought it here."""
+    one, other = str(approved), str(now)
+    if re.fullmatch(clocks.TIME, one) and re.fullmatch(clocks.TIME, other):
+        return now if clocks.parse(one) == clocks.parse(other) else approved
+    with suppress(ArithmeticError):
+        return now if Decimal(one) == Decimal(other) else approved
+    return approved

@@ -32,9 +32,8 @@ def plain(value: Any) -> Any:
             return f"<{len(value):,} bytes, SHA-256 {hashlib.sha256(value).hexdigest()}>"
         return f"x'{value.hex()}'"
     if isinstance(value, Decimal):
-        if value.is_finite() and value.as_tuple().exponent == 0 and abs(value) < 2**63:
-            return int(value)
-        return float(value) if value.is_finite() and Decimal(repr(float(value))) == value else str(value)
+        whole = value.as_tuple().exponent == 0 and abs(value) < 2**63
+        return int(value) if whole else f"{value:f}"  # an amount keeps its places, as in 129.00
     if isinstance(value, float) and not math.isfinite(value):
         return str(Decimal(value))
     return value
@@ -65,11 +64,15 @@ def shown(table: Table, row: dict[str, Any] | None, earlier: dict[str, Any] | No
 def _decoded(text: str) -> Any:
     """The JSON's value, or the text itself where that value would not survive being stored and shown."""
     try:
-        value = json.loads(text, parse_float=lambda digits: plain(Decimal(digits)), parse_constant=str)
+        value = json.loads(text, parse_float=_exactly, parse_constant=str)
         orjson.dumps(value)  # refuses integers past 64 bits and broken surrogates
     except (ValueError, TypeError, ArithmeticError, RecursionError):
         return text
     return value if _fits(value, limits.MAX_NESTING // 2) else text
+
+
+def _exactly(digits: str) -> float | str:
+    return float(digits) if Decimal(repr(float(digits))) == Decimal(digits) else digits
 
 
 def _fits(value: Any, depth: int) -> bool:

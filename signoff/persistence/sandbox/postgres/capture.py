@@ -65,14 +65,17 @@ class Watch:
 
     def altered(self) -> Iterator[Row]:
         rows = self._rows(
-            f"SELECT paired, {self._cells('r')} {self._net()} WHERE n < 0 OR paired ORDER BY {self._key('r')}, n"
+            f"SELECT paired, {self._cells('r')} {self._net()} WHERE n < 0 OR paired ORDER BY {self._key('r')}, net.n"
         )
         for row in rows:
             yield Row(row[1:], next(rows)[1:] if row[0] else None)
 
     def inserted(self) -> Iterator[Row]:
-        query = f"SELECT {self._numbered()}, {self._cells('r')} {self._net()} WHERE n > 0 AND NOT paired ORDER BY seq"
-        return (Row(None, row[1:], row[0]) for row in self._rows(query))
+        # A bare name in ORDER BY would be the user's column, if there is one of that name.
+        new = f"{self._net()} WHERE n > 0 AND NOT paired ORDER BY net.seq"
+        return (
+            Row(None, row[1:], row[0]) for row in self._rows(f"SELECT {self._numbered()}, {self._cells('r')} {new}")
+        )
 
     def moves(self) -> list[tuple[Values, Values]]:
         columns = self.table.key or self.table.columns
@@ -82,7 +85,7 @@ class Watch:
             f"SELECT {self._cells('a', columns)}, {self._cells('b', columns)} FROM ("
             f"SELECT seq, old::{self._type} AS a, new::{self._type} AS b FROM signoff_log "
             f"WHERE relation = {self._relation} AND old != new OFFSET 0) AS updates "
-            f"WHERE ({self._key('a')}) IS DISTINCT FROM ({self._key('b')}) ORDER BY seq LIMIT {MAX_MOVES + 1}"
+            f"WHERE ({self._key('a')}) IS DISTINCT FROM ({self._key('b')}) ORDER BY updates.seq LIMIT {MAX_MOVES + 1}"
         ).fetchall()
         return [(row[: len(columns)], row[len(columns) :]) for row in rows] if len(rows) <= MAX_MOVES else []
 

@@ -35,10 +35,11 @@ _POLITE_ATTEMPTS = 5
 """After losing this often, a call locks the tables that it lost on, or steady traffic could starve it."""
 _LOG_BYTES = 500_000
 _TARGET = re.compile(r'\b(?:UPDATE|INTO|FROM)\s+(?:ONLY\s+)?((?:\w+|"[^"]+")(?:\.(?:\w+|"[^"]+"))?)', re.IGNORECASE)
-_CATALOGS = "class attribute proc type trigger constraint rewrite policy namespace description authid largeobject"
+_CATALOGS = """pg_class, pg_attribute, pg_proc, pg_type, pg_trigger, pg_constraint, pg_rewrite, pg_policy, pg_namespace,
+    pg_description, pg_authid, pg_largeobject"""
 # DDL inside a function passes for a SELECT, but it writes to the catalogs.
 _CATALOG_WRITES = f"""SELECT sum(pg_stat_get_xact_tuples_inserted(c) + pg_stat_get_xact_tuples_updated(c)
-    + pg_stat_get_xact_tuples_deleted(c)) FROM unnest('{{{",".join(f"pg_{c}" for c in _CATALOGS.split())}}}'::regclass[]) c"""
+    + pg_stat_get_xact_tuples_deleted(c)) FROM unnest('{{{_CATALOGS}}}'::regclass[]) AS c"""
 _DEFERRED = """SELECT string_agg(DISTINCT format('%s.%I', connamespace::regnamespace, conname), ', ')
     FROM pg_constraint WHERE condeferred AND has_schema_privilege(connamespace, 'USAGE')"""
 
@@ -70,7 +71,7 @@ def transact(database: PostgresDatabase, purpose: Purpose, work: Callable[[Sandb
         except (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected) as error:
             if time.monotonic() > deadline:
                 raise DatabaseBusyError(
-                    f"A tool's transaction has lost to other writers for {_RETRY_SECONDS:g} seconds. Nothing was written.",
+                    f"A tool has lost to other writers for {_RETRY_SECONDS:g} seconds, and has written nothing.",
                     hint="Resume the run when there is less traffic on those rows.",
                 ) from error
             contested.update(_TARGET.findall(sandbox.last_statement)[:1])
@@ -80,6 +81,7 @@ def transact(database: PostgresDatabase, purpose: Purpose, work: Callable[[Sandb
 
 class PostgresSandbox(PostgresGuard):
     writable = True
+    dialect = "postgresql"
 
     def __init__(self, pool: Pool, purpose: Purpose) -> None:
         connection, log = pool.take(lambda taken: taken.execute("SELECT pg_relation_size('pg_temp.signoff_log')"))
@@ -177,8 +179,9 @@ class PostgresSandbox(PostgresGuard):
                 yield from read(watch)
                 continue
             order = [watch.table.columns.index(column) for column in table.columns]
-            for before, after, numbered in read(watch):
-                yield Row(*(row and tuple(row[n] for n in order) for row in (before, after)), numbered)
+            for row in read(watch):
+                before, after = (side and tuple(side[n] for n in order) for side in (row.before, row.after))
+                yield Row(before, after, row.numbered)
 
 
 def _connect(database: PostgresDatabase, **settings: object) -> Connection:

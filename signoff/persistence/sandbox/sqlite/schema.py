@@ -7,8 +7,9 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from signoff.persistence.sandbox.interface import Table, is_ours, quote
+from signoff.persistence.sqlite.definitions import index_parts
 
-_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?(?:\*/|\Z)|\w+|.""", re.DOTALL)
+_DEFERS = re.compile(r"\bDEFERRED\b", re.IGNORECASE)
 _LOG_COLUMNS = 3
 
 
@@ -37,8 +38,9 @@ class Layout:
     """A name for the rowid that no column hides, unless the table has none."""
     key_is_rowid: bool
     uniques: list[Unique]
-    deferred: list[ForeignKey]
-    """The foreign keys that may go unchecked until the commit."""
+    foreign_keys: list[ForeignKey]
+    defers: bool
+    """Whether any of them may go unchecked until the commit."""
 
 
 class Schema:
@@ -61,7 +63,7 @@ class Schema:
         self.layouts = [self._describe(sql, number, name, plain[name]) for number, name in enumerate(plain)]
         self.by_name = {layout.table.name.lower(): layout for layout in self.layouts}
         self.writable = {*self.by_name, *(name.lower() for name, kind, *_ in listed if kind == "view")}
-        self.deferred = [(layout, foreign_key) for layout in self.layouts for foreign_key in layout.deferred]
+        self.deferred = [(layout, key) for layout in self.layouts if layout.defers for key in layout.foreign_keys]
 
     def _describe(self, sql: sqlite3.Connection, number: int, name: str, without_rowid: bool) -> Layout:
         columns = self._columns[name.lower()][1]
@@ -83,8 +85,7 @@ class Schema:
         key_is_rowid = len(key) == 1 and not any(unique.primary for unique in uniques)
         free = [alias for alias in ("rowid", "_rowid_", "oid") if alias not in map(str.lower, names)]
         rowid = quote(key[0]) if key_is_rowid else None if without_rowid or not free else free[0]
-        deferred = foreign_keys if "DEFERRED" in self._sql[name].upper() else []
-        return Layout(number, table, rowid, key_is_rowid, uniques, deferred)
+        return Layout(number, table, rowid, key_is_rowid, uniques, foreign_keys, bool(_DEFERS.search(self._sql[name])))
 
     def _key(self, table: str) -> list[str]:
         columns = self._columns[table.lower()][1]
@@ -102,7 +103,7 @@ class Schema:
         return found
 
     def _unique(self, sql: sqlite3.Connection, index: str, origin: str) -> Unique:
-        texts, where = _parse_index(self._sql.get(index) or "")
+        texts, where = index_parts(self._sql.get(index) or "")
         terms = [
             (quote(column) if column is not None else texts[position], column, collation)
             for position, _, column, _, collation, in_key in _pragma(sql, "index_xinfo", index)
@@ -113,19 +114,3 @@ class Schema:
 
 def _pragma(sql: sqlite3.Connection, pragma: str, name: str) -> list[sqlite3.Row]:
     return sql.execute(f"PRAGMA main.{pragma}({quote(name)})").fetchall()
-
-
-def _parse_index(statement: str) -> tuple[list[str], str | None]:
-    """The terms and the WHERE clause of a CREATE INDEX, which no pragma gives."""
-    tokens = iter([" " if token.startswith(("--", "/*")) else token for token in _TOKEN.findall(statement)])
-    terms, depth = [""], 0
-    for token in tokens:
-        depth -= token == ")"
-        if token == ")" and not depth:
-            break
-        if token == "," and depth == 1:
-            terms.append("")
-        elif depth and not (depth == 1 and token.upper() in ("ASC", "DESC")):
-            terms[-1] += token
-        depth += token == "("
-    return terms, "".join(tokens).strip()[len("WHERE") :] or None

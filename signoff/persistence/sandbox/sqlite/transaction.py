@@ -49,6 +49,7 @@ def transact(database: SqliteDatabase, purpose: Purpose, work: Callable[[Sandbox
 
 class SqliteSandbox(SqliteGuard):
     writable = True
+    dialect = "sqlite"
 
     def __init__(
         self, pool: Pool[GuardedConnection], connection: GuardedConnection, schema: Schema, purpose: Purpose

@@ -1,0 +1,112 @@
+"""Trials and commits of throwaway tools, without a pipeline around them."""
+
+import json
+
+from sqlalchemy import text
+
+from signoff import ToolContext, open_database
+from signoff.persistence.sandbox import reading
+from signoff.tools.definition import define_tool
+from signoff.tools.execution import invoke
+from signoff.tools.outcome import Outcome
+from signoff.tools.transaction import Changed, commit_call, try_round
+
+
+class Bench:
+    """Has `orders` 7 and 8. In its SQL, `KEY` is a key that the database numbers, and `BYTES` a binary type."""
+
+    def __init__(self, location):
+        self.database = open_database(location)
+        self.on_sqlite = self.database.path is not None
+        self.recorded = []
+        self.sql(
+            "CREATE TABLE orders (id KEY, status TEXT, total INTEGER)",
+            "INSERT INTO orders VALUES (7, 'paid', 50), (8, 'paid', 80)",
+        )
+        if not self.on_sqlite:
+            self.sql("SELECT setval('orders_id_seq', 8)")
+
+    def sql(self, *statements):
+        """Another writer."""
+        key, binary = ("INTEGER", "BLOB") if self.on_sqlite else ("SERIAL", "BYTEA")
+        with self.database.write() as sql:
+            for statement in statements:
+                sql.execute(statement.replace("id KEY", f"id {key} PRIMARY KEY").replace("BYTES", binary))
+
+    def trigger(self, name, event, body):
+        if self.on_sqlite:
+            return self.sql(f"CREATE TRIGGER {name} {event} BEGIN {body}; END")
+        self.sql(
+            f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$",
+            f"CREATE TRIGGER {name} {event} FOR EACH ROW EXECUTE FUNCTION {name}()",
+        )
+
+    def rows(self, query="SELECT * FROM orders ORDER BY id"):
+        with self.database.read() as sql:
+            return sql.execute(query).fetchall()
+
+    def job(self, *steps, effect="database", **options):
+        """A call of a tool whose steps are SQL, or functions of its session."""
+
+        def act(ctx: ToolContext):
+            """Act."""
+            for step in steps:
+                value = step(ctx.session) if callable(step) else ctx.session.execute(text(step)) and None
+            return value
+
+        tool = define_tool(act, effect=effect, **options)
+        context = ToolContext(database=self.database, thread_id="t", run_id="r", idempotency_key="k")
+        return tool, tool.validate({}), context
+
+    def round(self, *jobs):
+        """As another process would get them back."""
+        results = try_round(self.database, jobs)
+        return [r if isinstance(r, Outcome) else json.loads(json.dumps(r, allow_nan=False)) for r in results]
+
+    def preview(self, job):
+        [result] = self.round(job)
+        assert not isinstance(result, Outcome), result.error
+        return result
+
+    def changes(self, *steps):
+        """The table, operation, before and after of each change, with rows as tuples."""
+        return [
+            (
+                change["table"],
+                change["op"],
+                *(row and tuple(row.values()) for row in (change["before"], change["after"])),
+            )
+            for change in self.preview(self.job(*steps))["changes"]
+        ]
+
+    def commit(self, job, approved=None, before=lambda sql: None):
+        return commit_call(
+            self.database, job, approved=approved, before=before, record=lambda sql, done: self.recorded.append(done)
+        )
+
+    def recheck(self, job, *meanwhile):
+        """Preview, let others write, and commit. Returns the differences, so nothing if it committed."""
+        approved = self.preview(job)
+        for step in meanwhile:
+            step() if callable(step) else self.sql(step)
+        return self.differences(job, approved)
+
+    def differences(self, job, approved):
+        result = self.commit(job, approved)
+        if isinstance(result, Changed):
+            assert result.differences
+            return result.differences
+        assert result.ok, result.error
+        return []
+
+    def failure(self, *steps, **options):
+        """The error of a tool that must fail in a trial and for real, and leave the orders as they were."""
+        orders, job = self.rows(), self.job(*steps, **options)
+        for outcome in (*self.round(job), self.commit(job)):
+            assert isinstance(outcome, Outcome) and not outcome.ok
+        assert self.rows() == orders
+        return outcome.error
+
+    def read(self, *steps):
+        with reading(self.database):
+            return invoke(*self.job(*steps, effect="read"))
