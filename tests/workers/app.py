@@ -1,0 +1,55 @@
+"""What a worker under test loads with --app. Its tools leave marks in a folder, and wait there for a gate to open."""
+
+import os
+import time
+from pathlib import Path
+
+from sqlalchemy import text
+
+from signoff import LLMConfig, ToolContext, register_llm, tool
+from signoff.persistence.postgres import database
+
+FOLDER = Path(os.environ["FLEET_FOLDER"])
+database.FROZEN_SECONDS = int(os.environ.get("FLEET_FROZEN_SECONDS", database.FROZEN_SECONDS))
+register_llm(1, LLMConfig(base_url=os.environ["FLEET_MODEL"], api_key="sk-fleet-secret", model_name="scripted"))
+
+
+def _wait(ctx):
+    (FOLDER / f"{ctx.thread_id}.{os.getpid()}").touch()
+    while not any((FOLDER / f"{ctx.thread_id}-open-{who}").exists() for who in ("all", os.getpid())):
+        time.sleep(0.02)
+
+
+@tool(effect="database")
+def pay(ctx: ToolContext) -> str:
+    """Pay for this run. Nothing but signoff keeps it from paying twice."""
+    ctx.session.execute(text("INSERT INTO payments VALUES (:run)"), {"run": ctx.run_id})
+    return "paid"
+
+
+@tool(effect="database", approval="auto")
+def pay_slowly(ctx: ToolContext) -> str:
+    """Pay, and keep the transaction open until the gate opens."""
+    pay(ctx)
+    _wait(ctx)
+    return "paid"
+
+
+@tool(effect="read")
+def hold(ctx: ToolContext) -> str:
+    """Wait for the gate."""
+    _wait(ctx)
+    return "held"
+
+
+@tool(approval="auto", timeout=0.2)
+def post(ctx: ToolContext) -> str:
+    """Send something, and answer late."""
+    _wait(ctx)
+    return "posted"
+
+
+@tool(effect="read")
+def crash() -> str:
+    """Take the process down."""
+    os._exit(9)

@@ -1,0 +1,103 @@
+"""Real worker processes on one database, with a model that calls the tools which the message names."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from signoff import AgentPipeline, AgentPreset, AgentPresetManager
+from signoff.testing import Endpoint, call
+
+TOOLS = ["pay", "pay_slowly", "hold", "post", "crash"]
+
+
+def until(look, seconds=90):
+    """Wait for `look()` to return something true, and return it."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)
+    return found
+
+
+class Fleet(ExitStack):
+    """Use it in a `with`. `timeout=None` leaves the workers' settings as users get them."""
+
+    def __init__(self, url, folder, *, timeout=4, **endpoint):
+        super().__init__()
+        self.url, self.folder, self._timeout = url, Path(folder), timeout
+        self.pipeline = AgentPipeline(url)
+        self.workers = []
+        self.endpoint = self.enter_context(Endpoint(_reply, **endpoint))
+        self.callback(self.kill_all)
+        self.sql("CREATE TABLE payments (run_id text)")
+        self.preset = AgentPreset(apid="till", prompt="You run the till.", llm_level=1, tools=TOOLS)
+        AgentPresetManager(url).add_agent_preset(self.preset)
+
+    def spawn(self, *options):
+        env = {**os.environ, "FLEET_FOLDER": str(self.folder), "FLEET_MODEL": self.endpoint.url}
+        if self._timeout:
+            env["FLEET_FROZEN_SECONDS"], options = str(self._timeout), ("--timeout", str(self._timeout), *options)
+        app = Path(__file__).with_name("app.py")
+        command = [sys.executable, "-m", "signoff", "--db", self.url, "--app", app, "worker", *options]
+        with open(self.folder / "workers.log", "ab") as log:
+            self.workers.append(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=log))
+        return self.workers[-1]
+
+    def start(self, count, *options):
+        """Start workers, and return once they take jobs."""
+        started = [self.spawn(*options) for _ in range(count)]
+        for worker in started:
+            assert b"is taking jobs" in worker.stdout.readline(), self.log
+        return started
+
+    def kill_all(self):
+        for worker in self.workers:
+            worker.send_signal(signal.SIGKILL)
+            worker.communicate()
+        self.workers.clear()
+
+    @property
+    def log(self):
+        return (self.folder / "workers.log").read_text()
+
+    def sql(self, statement, *parameters):
+        with self.pipeline.database.read() as sql:
+            rows = sql.execute(statement, parameters)
+            return rows.fetchall() if rows.description else None
+
+    def submit(self, text, thread_id=None):
+        return self.pipeline.submit("till", text, thread_id=thread_id)
+
+    def reaches(self, run, status):
+        """Wait for a run to have a status, and return it as it is then."""
+        return until(lambda: (now := self.pipeline.result(run.run_id)).status == status and now)
+
+    def holders(self, run):
+        """The workers that have reached the gate of the run's thread."""
+        pids = {int(mark.suffix[1:]) for mark in self.folder.glob(f"{run.thread_id}.*")}
+        return [worker for worker in self.workers if worker.pid in pids]
+
+    def open_gate(self, run, worker=None):
+        (self.folder / f"{run.thread_id}-open-{worker.pid if worker else 'all'}").touch()
+
+    def payments(self, run):
+        return len(self.sql("SELECT 1 FROM payments WHERE run_id = ?", run.run_id))
+
+    def kinds(self, run):
+        return [
+            row[0] for row in self.sql("SELECT kind FROM signoff_journal WHERE run_id = ? ORDER BY seq", run.run_id)
+        ]
+
+    def is_idle(self):
+        return not self.sql("SELECT 1 FROM dbos.workflow_status WHERE status IN ('ENQUEUED', 'PENDING')")
+
+
+def _reply(messages):
+    asked = max(index for index, message in enumerate(messages) if message.type == "human")
+    wanted = [word for word in messages[asked].text.split() if word in TOOLS]
+    done = sum(message.type == "tool" for message in messages[asked:])
+    return call(wanted[done]) if done < len(wanted) else f"Done: {messages[asked].text}"
