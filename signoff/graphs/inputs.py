@@ -93,14 +93,14 @@ class Door:
         key = _input_key(message, f"{path}|{self._resolved.preset.apid}")
         run = entry.new_run(self._resolved, self._thread_id, check_message(message.text), key)
         with self._invocation.database.read() as sql:
-            of_task = runs.of_task(sql, self._thread_id, re.sub(r"\|\d+$", "", namespace))
             # A run that a replayed parent joined still has the namespace of the task that began it.
             known = runs.with_entry(sql, self._thread_id, cursor) if cursor else []
             if ":" in namespace:  # otherwise the subgraph keeps its state, and has this namespace in every turn
-                known += [other for other in of_task if other.checkpoint_ns == namespace]
+                known += runs.in_namespace(sql, self._thread_id, namespace)
             known += filter(None, [runs.with_input(sql, self._thread_id, key)])
-        if self._retrying:  # a node that builds the message itself gives it a new id on each attempt
-            known += [other for other in of_task if (other.apid, other.input) == (run.apid, run.input)]
+            if self._retrying:  # a node that builds the message itself gives it a new id on each attempt
+                of_task = runs.of_task(sql, self._thread_id, re.sub(r"\|\d+$", "", namespace))
+                known += [other for other in of_task if (other.apid, other.input) == (run.apid, run.input)]
         if known:
             return entry.resume(self._invocation, self._resolver, known[0], self._resolved)
         run.checkpoint_ns, run.parent_checkpoint = namespace, (settings.get("checkpoint_map") or {}).get("")

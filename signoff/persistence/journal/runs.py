@@ -72,6 +72,10 @@ def with_entry(sql: Sql, thread_id: str, seq: int) -> list[Run]:
     return select(sql, clause, (seq, thread_id))
 
 
+def in_namespace(sql: Sql, thread_id: str, checkpoint_ns: str) -> list[Run]:
+    return select(sql, "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_ns != ''", (thread_id, checkpoint_ns))
+
+
 def of_task(sql: Sql, thread_id: str, task: str) -> list[Run]:
     """The runs that one task of a parent graph started. LangGraph numbers the namespaces after the first."""
     clause = "WHERE thread_id = ? AND substr(checkpoint_ns, 1, ?) = ? ORDER BY seq"
@@ -97,9 +101,10 @@ def page(
     """Newest first."""
     pattern = search and "%" + search.lower().replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
     filters = {
-        "status = ?": None if status == "ready" else status,
+        # `|| ''` keeps the planner off a column's index where another filter is narrower.
+        "status || '' = ?" if thread_id else "status = ?": None if status == "ready" else status,
         "thread_id = ?": thread_id,
-        "apid = ?": apid,
+        "apid || '' = ?" if thread_id or status else "apid = ?": apid,
         "lower(input || ' ' || thread_id || ' ' || id) LIKE ? ESCAPE '!'": pattern or None,
         "seq < (SELECT seq FROM signoff_runs WHERE id = ?)": after and get(sql, after).id,
     }

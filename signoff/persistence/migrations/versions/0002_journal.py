@@ -42,6 +42,8 @@ def upgrade() -> None:
     _index("signoff_runs", "thread", "thread_id", "seq")
     _index("signoff_runs", "input", "thread_id", "input_key", unique=True)
     _index("signoff_runs", "status", "status", "seq")
+    _index("signoff_runs", "preset", "apid", "seq")
+    _index("signoff_runs", "nested", "thread_id", "checkpoint_ns", where="checkpoint_ns != ''")
     _index("signoff_runs", "ready", "seq", where="ready = 1")
     unfinished = "status IN ('running', 'awaiting_approval')"
     _index("signoff_runs", "unfinished", "thread_id", "checkpoint_ns", where=unfinished, unique=True)
@@ -76,6 +78,7 @@ def upgrade() -> None:
     _index("signoff_approvals", "run", "run_id")
     _index("signoff_approvals", "thread", "thread_id", "seq")
     _index("signoff_approvals", "open", "seq", where="state = 'open'")
+    _index("signoff_approvals", "thread_open", "thread_id", "state", "seq", where="state = 'open'")
     _index("signoff_approvals", "expiry", "expires_at", where="state = 'open' AND expires_at IS NOT NULL")
 
     op.create_table(
