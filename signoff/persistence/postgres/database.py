@@ -97,6 +97,10 @@ class PostgresDatabase:
     def owner(self) -> str:
         return self._owner.name()
 
+    def retire_owner(self) -> Callable[[], None]:
+        retired, self._owner = self._owner, locks.Owner(self.server)
+        return retired.close
+
     def is_alive(self, owner: str) -> bool:
         with self.read() as sql:
             return locks.is_alive(sql, owner)
@@ -113,8 +117,7 @@ class PostgresDatabase:
     def close(self) -> None:
         self._open = False
         self.rest()
-        owner, self._owner = self._owner, locks.Owner(self.server)
-        owner.close()
+        self.retire_owner()()
 
 
 def _after_fork_in_child() -> None:
