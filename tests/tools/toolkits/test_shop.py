@@ -311,6 +311,13 @@ def test_search_finds_chinese_and_english_words_and_follows_every_writer(shop):
     assert shop.do("adjust_stock", sku="SQL", change=2, reason="delivery")["on_hand"] == 2
 
 
+def test_a_catalogue_that_is_loaded_again_is_still_found(sqlite_shop):
+    load = "INSERT OR REPLACE INTO shop_product (sku, name, price) VALUES (:sku, '花茶', '1.00')"
+    for _ in range(2):
+        sqlite_shop.sql(load, [{"sku": f"F{n}"} for n in range(30)])
+        assert len(sqlite_shop.every("search_products", text="花茶")) == 30
+
+
 def test_every_list_pages_without_loss_or_repeat(shop):
     many, one = range(45), Decimal("1.00")
     skus = [f"TEA:{n:02}" for n in many] + ["TEA"]

@@ -38,3 +38,8 @@ def create(connection: sa.Connection) -> None:
             f"CREATE TRIGGER {name}_{event.split()[0].lower()} AFTER {event} ON shop_product"
             f" BEGIN INSERT INTO {name}_queue (row_key) {keys}; END"
         )
+    # REPLACE deletes the old row without firing a trigger, and gives the sku a new id.
+    connection.exec_driver_sql(
+        f"CREATE TRIGGER {name}_replace BEFORE INSERT ON shop_product"
+        f" BEGIN INSERT INTO {name}_queue (row_key) SELECT id FROM shop_product WHERE sku = new.sku; END"
+    )
