@@ -83,6 +83,13 @@ class Model:
         # One system message, because some chat templates refuse a second.
         return [SystemMessage(f"{self._prompt}\n\n{HEADING}{summary}".lstrip())] if summary else self._bare
 
+    def _with_opening(self, summary: str | None, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        """The whole prompt. A conversation's own system message joins ours."""
+        opening = self._opening(summary)
+        if opening and messages and messages[0].type == "system" and isinstance(messages[0].content, str):
+            return [SystemMessage(f"{opening[0].text}\n\n{messages[0].text}"), *messages[1:]]
+        return [*opening, *messages]
+
     def call(
         self,
         messages: Sequence[BaseMessage],
@@ -93,7 +100,7 @@ class Model:
         on_delta: OnDelta | None = None,
     ) -> Reply:
         """Ask the model. Raises `ContextOverflow` or `LLMInvocationError`, and whatever `on_delta` raises."""
-        call = _Call(self, self._source, [*self._opening(summary), *messages], self._tool_tokens, on_delta)
+        call = _Call(self, self._source, self._with_opening(summary, messages), self._tool_tokens, on_delta)
         if is_observed(config):
             self._observed(call, message_id).invoke(call.prompt, config, **self._shown(on_delta))
             return call.reply
@@ -109,7 +116,7 @@ class Model:
         on_delta: OnDelta | None = None,
     ) -> Reply:
         """`call` for an event loop. Cancelling it closes the request."""
-        call = _Call(self, self._source, [*self._opening(summary), *messages], self._tool_tokens, on_delta)
+        call = _Call(self, self._source, self._with_opening(summary, messages), self._tool_tokens, on_delta)
         if is_observed(config):
             await self._observed(call, message_id).ainvoke(call.prompt, config, **self._shown(on_delta))
         else:

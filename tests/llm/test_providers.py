@@ -159,9 +159,10 @@ def test_the_request_holds_the_prompts_in_order_and_no_empty_reply():
         config = endpoint.config(system_prompt="Level.", temperature=0, extra_body={"seed": 3}, headers={"X-Team": "a"})
         ask(model_of(config, tools=()), messages, summary="They want tea.")
     [request] = endpoint.requests
-    opening, _, user, reply, result, last = request.pop("messages")
+    opening, user, reply, result, last = request.pop("messages")
     assert request == {"model": "test-model", "temperature": 0, "seed": 3}
-    assert opening["content"].startswith("Level.\n\nBe brief.") and opening["content"].endswith("They want tea.")
+    assert opening["content"].startswith("Level.\n\nBe brief.")
+    assert opening["content"].endswith("They want tea.\n\nMine.")
     assert user["content"][1] == {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     assert (reply["content"], reply["tool_calls"][0]["function"]["arguments"]) == ("Seen", '{"n":1.10}')
     assert result == {"role": "tool", "tool_call_id": "a", "content": "ok"}

@@ -9,10 +9,10 @@ CALL = AIMessage("", tool_calls=[{"id": "c1", "name": "weather", "args": {"city"
 RESULT = ToolMessage("sunny", tool_call_id="c1")
 
 
-def talk(database, replies, tools=(), **settings):
+def talk(database, replies, tools=(), prompt="", **settings):
     model = ScriptedModel(replies)
     pipeline = AgentPipeline(database, llm_client=model, tools=tools)
-    preset = AgentPreset(apid="a", prompt="", llm_level=0, tools=[tool.__name__ for tool in tools], **settings)
+    preset = AgentPreset(apid="a", prompt=prompt, llm_level=0, tools=[tool.__name__ for tool in tools], **settings)
     return pipeline.memory("t"), pipeline.agent(preset), lambda: [message.text for message in model.requests[-1]]
 
 
@@ -37,6 +37,13 @@ def test_the_system_message_is_set_replaced_and_taken_away_past_the_window(datab
             assert seen() == [*filter(None, [text]), "Q"]
         assert memory.system_message == (text and SystemMessage(text))
         assert next(iter(memory))["content"] == (text or "Q")
+
+
+def test_the_presets_prompt_and_the_system_message_are_sent_as_one(database):
+    memory, agent, seen = talk(database, ["A"], prompt="You run the shop.")
+    memory.system_message = "Be brief."
+    agent.run("Q", "t")
+    assert seen() == ["You run the shop.\n\nBe brief.", "Q"]
 
 
 @pytest.mark.parametrize(
