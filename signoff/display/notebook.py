@@ -12,7 +12,8 @@ from rich.text import Text
 
 from signoff.display.conversation import conversation_table
 from signoff.display.graph import graph_svg
-from signoff.display.terminal import approval_panel, call_text, cell, fields, line, safe, spent
+from signoff.display.terminal import approval_panel, call_text, fields, line, safe, spent
+from signoff.encoding import dumps
 
 if TYPE_CHECKING:
     from signoff.questions import Approval
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 # Middle tones, which read on light and dark themes.
 _COLOURS = {"red": "#e5484d", "green": "#2a9d5c", "yellow": "#c98a04", "blue": "#2f7de1", "magenta": "#b05bd6"}
 _STATUS_COLOURS = {"completed": "green", "awaiting_approval": "yellow", "running": "blue", "queued": "blue"}
-_CELL = "text-align:left;vertical-align:top;padding:3px 14px 3px 0;white-space:pre-wrap;max-width:none"
+_CELL = "text-align:left;vertical-align:top;padding:3px 14px 3px 0;max-width:none"
 _console = Console()
 
 
@@ -32,7 +33,7 @@ def result_html(result: "AgentPipelineResult") -> str:
         "answer": result.output_text or None,
         "error": result.error,
         "last call": call and call_text(call.name, call.tool_input, limit=300),
-        "last result": outcome and line(cell(outcome.content if outcome.ok else outcome.error), limit=300),
+        "last result": outcome and line(f"{outcome.name}: {outcome.error or dumps(outcome.content)}", limit=300),
         "model calls": f"{result.iterations} · {spent(result)}",
     }
     title = line(f"{result.status} · {result.apid} · thread {result.thread_id}")
@@ -74,8 +75,8 @@ def _html(shown: object) -> str:
     if isinstance(shown, Group):
         return "".join(f"<div>{_html(part)}</div>" for part in shown.renderables)
     if isinstance(shown, Table):
-        rows = [_row("th", [column.header for column in shown.columns])] if shown.show_header else []
-        rows += [_row("td", cells) for cells in zip(*(column.cells for column in shown.columns), strict=True)]
+        rows = [_row("th", shown, [column.header for column in shown.columns])] if shown.show_header else []
+        rows += [_row("td", shown, cells) for cells in zip(*(column.cells for column in shown.columns), strict=True)]
         return f'<table style="border-collapse:collapse;table-layout:auto;margin:4px 0">{"".join(rows)}</table>'
     if isinstance(shown, Text):
         whole = _console.get_style(shown.style)
@@ -83,8 +84,12 @@ def _html(shown: object) -> str:
     return escape(safe(shown))
 
 
-def _row(tag: str, cells: Iterable[object]) -> str:
-    return "<tr>" + "".join(f'<{tag} style="{_CELL}">{_html(each)}</{tag}>' for each in cells) + "</tr>"
+def _row(tag: str, table: Table, cells: Iterable[object]) -> str:
+    made = (
+        f'<{tag} style="{_CELL};white-space:{"pre" if column.no_wrap else "pre-wrap"}">{_html(each)}</{tag}>'
+        for column, each in zip(table.columns, cells, strict=True)
+    )
+    return f"<tr>{''.join(made)}</tr>"
 
 
 def _span(words: str, style: Style) -> str:
