@@ -29,15 +29,18 @@ class _App(FastAPI):
         return document
 
 
-def create_app(pipeline: AgentPipeline, *, login: Login | None = None, webhook: Webhook | None = None) -> FastAPI:
+def create_app(
+    pipeline: AgentPipeline, *, login: Login | None = None, webhook: Webhook | None = None, workers: bool = False
+) -> FastAPI:
     """The API and the console for a pipeline.
 
     Args:
         pipeline: Its stored presets are the agents that can be talked to.
         login: A sync or async function from a request to a `User`, or to `None` for a stranger. It replaces tokens.
         webhook: Where to announce each approval that waits.
+        workers: Whether to hand new turns to `signoff worker` processes, in place of running them here.
     """
-    service = Service(pipeline, login, webhook)
+    service = Service(pipeline, login, webhook, workers)
     app = _App(
         title="signoff",
         summary="Talk to agents, follow their runs, and decide what they may change.",
@@ -55,15 +58,21 @@ def create_app(pipeline: AgentPipeline, *, login: Login | None = None, webhook: 
         app.include_router(router)
     if service.uses_tokens:
         app.include_router(login_routes.cookies)
-    console.add_to(app)
+    console.add_to(app, uses_tokens=service.uses_tokens)
     return app
 
 
 def mount(
-    parent: FastAPI, path: str, pipeline: AgentPipeline, *, login: Login | None = None, webhook: Webhook | None = None
+    parent: FastAPI,
+    path: str,
+    pipeline: AgentPipeline,
+    *,
+    login: Login | None = None,
+    webhook: Webhook | None = None,
+    workers: bool = False,
 ) -> None:
     """Serve `create_app(...)` under `path` of another app, and start and stop its background work with that app."""
-    app = create_app(pipeline, login=login, webhook=webhook)
+    app = create_app(pipeline, login=login, webhook=webhook, workers=workers)
     parent.mount(path, app)
     outer = parent.router.lifespan_context
 

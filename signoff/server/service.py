@@ -8,11 +8,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from types import FrameType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from signoff.approvals.decisions import expire
 from signoff.persistence import ownership
 from signoff.persistence.database import Sql
+from signoff.persistence.postgres.jobs import for_workers
 from signoff.pipeline.pipeline import AgentPipeline
 from signoff.server.launcher import Launcher
 from signoff.server.pulse import INBOX, Pulse
@@ -21,19 +22,29 @@ from signoff.server.users import Login, token_login
 from signoff.server.webhook import Webhook, announce
 from signoff.threads import off_loop
 
+if TYPE_CHECKING:
+    from signoff.server.dispatcher import Dispatcher
+
 T = TypeVar("T")
 
 
 class Service:
     """A pipeline, being served."""
 
-    def __init__(self, pipeline: AgentPipeline, login: Login | None, webhook: Webhook | None) -> None:
+    def __init__(self, pipeline: AgentPipeline, login: Login | None, webhook: Webhook | None, workers: bool) -> None:
         self.pipeline, self.database = pipeline, pipeline.database
         self.uses_tokens = login is None
         self.login: Login = login or partial(token_login, self.database)
         self.pulse = Pulse()
         self.recovery = Recovery(pipeline)
         self.launcher = Launcher(pipeline, self.pulse, self.recovery.nudge)
+        self.dispatcher: Dispatcher | None = None
+        """With one, new turns go to the workers."""
+        if workers:
+            for_workers(self.database)  # says what is missing, where the import below would only fail
+            from signoff.server import dispatcher
+
+            self.dispatcher = dispatcher.Dispatcher(pipeline, self.pulse)
         self.closing = False
         self._webhook = webhook
         self._tasks: list[asyncio.Task[None]] = []
@@ -59,6 +70,8 @@ class Service:
             return
         self.closing = False
         work = [self.recovery.run(self.launcher)]
+        if self.dispatcher:
+            work.append(self.dispatcher.listen())
         if self._webhook:
             work.append(announce(self._webhook, self.database, self.pulse))
         self._tasks = [asyncio.create_task(each, context=contextvars.Context()) for each in work]

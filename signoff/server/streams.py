@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from fastapi import HTTPException, Request
 from fastapi.responses import StreamingResponse
 
-from signoff.events import Event
+from signoff.events import Event, RunEnd, RunError
 from signoff.persistence import notices
 from signoff.persistence.journal import claims, runs
 from signoff.server.cursor import Cursor
@@ -25,12 +25,9 @@ _PING_SECONDS = 15.0
 _BREAKS = re.compile("[\x85\u2028\u2029]")
 
 
-class EventStream(StreamingResponse):
-    media_type = "text/event-stream"
-
-
-def respond(request: Request, chunks: AsyncIterator[str]) -> EventStream:
-    return EventStream(_while_welcome(request, chunks), headers={"x-accel-buffering": "no"})
+def respond(request: Request, chunks: AsyncIterator[str]) -> StreamingResponse:
+    unbuffered = {"x-accel-buffering": "no"}
+    return StreamingResponse(_while_welcome(request, chunks), headers=unbuffered, media_type="text/event-stream")
 
 
 async def frames(batches: Batches, cursor: Cursor) -> AsyncIterator[str]:
@@ -41,6 +38,8 @@ async def frames(batches: Batches, cursor: Cursor) -> AsyncIterator[str]:
 
 async def thread_events(service: Service, thread_id: str, after: int, *, follow: bool) -> Batches:
     """A thread's events after an entry, until it comes to rest, or with `follow` for as long as they are read."""
+    tails = service.dispatcher.tails if service.dispatcher else {}
+    shown, position = None, 0
     while True:
         if relay := service.launcher.relays.get(thread_id):
             if after < relay.first:
@@ -48,6 +47,7 @@ async def thread_events(service: Service, thread_id: str, after: int, *, follow:
             async for batch in relay.read(after):
                 yield batch
             after = max(after, relay.last)
+        tail = tails.get(thread_id)  # before the journal is read, which then has all that the tail follows
         # In this order: whatever a thread did before it came to rest is then in the journal.
         last_round = not follow and not await off_loop(_is_moving, service, thread_id)
         batch = await off_loop(_stored, service, thread_id, after)
@@ -56,8 +56,23 @@ async def thread_events(service: Service, thread_id: str, after: int, *, follow:
             return
         if batch:
             after = batch[-1].seq or after
-        elif thread_id not in service.launcher.relays:
+        elif tail and tail.events and tail.after >= after:
+            shown, position = tail, position if tail is shown else 0
+            async for batch in tail.read(position):
+                position += len(batch)
+                yield batch
+        elif thread_id not in service.launcher.relays and tails.get(thread_id) is tail:
             await service.pulse.wait(thread_id, _POLL_SECONDS)
+
+
+async def run_events(service: Service, thread_id: str, run_id: str, after: int) -> Batches:
+    """The events of a run that the workers have, up to its first pause or its end."""
+    async for batch in thread_events(service, thread_id, after, follow=False):
+        own = [event for event in batch if event.run_id == run_id]
+        ends = [index for index, event in enumerate(own) if isinstance(event, RunEnd | RunError)]
+        yield own[: ends[0] + 1] if ends else own
+        if ends:
+            return
 
 
 async def inbox_changes(service: Service, user: User) -> AsyncIterator[str]:
@@ -83,9 +98,10 @@ def _stored(service: Service, thread_id: str, after: int, before: int | None = N
 def _is_moving(service: Service, thread_id: str) -> bool:
     """Whether more events will come without anyone's doing: a run is under way, queued, or about to be resumed."""
     with service.database.read() as sql:
-        if runs.page(sql, limit=1, status="queued", thread_id=thread_id):
-            return True
+        waiting = runs.next_queued(sql, thread_id)
         unfinished = [runs.load(sql, run.id) for run in runs.unfinished(sql, thread_id)]
+    if waiting and not unfinished:
+        return True
     return any(
         claims.is_live(service.database, log.run.owner)
         or not (log.open_approvals or log.run.checkpoint_ns or service.recovery.is_stuck(thread_id))

@@ -169,3 +169,8 @@ class Client(httpx.Client):
 
     def items(self, path, **params):
         return self.get(path, params=params).raise_for_status().json()["items"]
+
+
+def chunk(text=None, finish=None):
+    """A piece of a streamed reply, for `Raw`."""
+    return {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": finish}]}

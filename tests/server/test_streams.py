@@ -7,7 +7,7 @@ from signoff import AgentPipeline, llm_registry, register_llm
 from signoff.persistence.tokens import create_token
 from signoff.server import create_app
 from signoff.testing import Endpoint, HttpError, Raw, ScriptedModel
-from tests.server.harness import ANSWER, TOOLS, Client, frames, gates, install, obey, said, serving, types, until
+from tests.server.harness import ANSWER, TOOLS, Client, chunk, frames, gates, install, obey, said, serving, types, until
 
 
 def story(found):
@@ -57,10 +57,6 @@ def on_the_wire(location):
     install(location)
     yield AgentPipeline(location, tools=TOOLS)
     llm_registry.clear()
-
-
-def chunk(text=None, finish=None):
-    return {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": finish}]}
 
 
 def test_rejoining_in_the_middle_of_a_reply_gets_only_the_rest(on_the_wire):

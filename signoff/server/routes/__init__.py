@@ -15,5 +15,7 @@ def caller(request: Request) -> tuple[Service, User]:
 def stream_of(schema: str) -> dict[int | str, dict[str, Any]]:
     """The OpenAPI response of a route that sends this schema as the `data` of each server-sent event."""
     reference = {"$ref": f"#/components/schemas/{schema}"}
-    content = {"text/event-stream": {"schema": reference}}
+    data = {"type": "string", "contentMediaType": "application/json", "contentSchema": reference}
+    event = {"type": "object", "required": ["data"], "properties": {"id": {"type": "string"}, "data": data}}
+    content = {"text/event-stream": {"schema": event}}
     return {200: {"description": f"Server-sent events. Each `data` is one `{schema}` as JSON.", "content": content}}

@@ -1,6 +1,7 @@
 """The inbox: what waits, what was decided, and deciding as the person who is logged in."""
 
 from fastapi import APIRouter, Request
+from fastapi.responses import StreamingResponse
 
 from signoff.approvals.decisions import Ballot, cast
 from signoff.persistence.journal import approvals
@@ -8,7 +9,6 @@ from signoff.questions import Approval
 from signoff.server import streams
 from signoff.server.routes import caller, stream_of
 from signoff.server.schemas import Approve, ApproveBatch, Id, Page, PageSize, Reject
-from signoff.server.streams import EventStream
 from signoff.threads import off_loop
 from signoff.tools.arguments import parse_arguments
 
@@ -31,8 +31,8 @@ async def approval_history(
     return await _page(request, False, thread_id, limit, after)
 
 
-@router.get("/events", response_class=EventStream, responses=stream_of("InboxChanged"))
-async def inbox_events(request: Request) -> EventStream:
+@router.get("/events", response_class=StreamingResponse, responses=stream_of("InboxChanged"))
+async def inbox_events(request: Request) -> StreamingResponse:
     """One event now, and one whenever the open approvals change, in whichever process. The stream stays open."""
     return streams.respond(request, streams.inbox_changes(*caller(request)))
 

@@ -3,11 +3,13 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Request
+from fastapi.responses import StreamingResponse
 
 from signoff.errors import InvalidInputError, NotAllowedError
 from signoff.limits import check_message
 from signoff.persistence import ownership
 from signoff.persistence.journal import claims, runs
+from signoff.persistence.managers.settings import AgentPresetManager
 from signoff.pipeline.agent import Agent
 from signoff.results import AgentPipelineResult
 from signoff.server import streams
@@ -15,30 +17,34 @@ from signoff.server.cursor import Cursor
 from signoff.server.routes import caller, stream_of
 from signoff.server.schemas import Id, Message, Page, PageSize
 from signoff.server.service import Service
-from signoff.server.streams import EventStream
 from signoff.server.users import User
 from signoff.threads import off_loop
 
 router = APIRouter(prefix="/api/threads", tags=["threads"])
 
 
-@router.post("/{thread_id:path}/runs", response_class=EventStream, responses=stream_of("Event"))
-async def start_run(request: Request, thread_id: Id, message: Message) -> EventStream:
+@router.post("/{thread_id:path}/runs", response_class=StreamingResponse, responses=stream_of("Event"))
+async def start_run(request: Request, thread_id: Id, message: Message) -> StreamingResponse:
     """Start a turn, and stream its events up to a pause or the end. The run goes on if the client leaves."""
     service, user = caller(request)
     agent = await off_loop(_prepare, service, user, thread_id, message)
-    batches = await service.launcher.start(agent, message.text, thread_id)
+    if agent:
+        batches = await service.launcher.start(agent, message.text, thread_id)
+    else:
+        assert service.dispatcher is not None
+        run_id, after = await off_loop(service.dispatcher.submit, message.apid, message.text, thread_id)
+        batches = streams.run_events(service, thread_id, run_id, after)
     return streams.respond(request, streams.frames(batches, Cursor()))
 
 
-@router.get("/{thread_id:path}/events", response_class=EventStream, responses=stream_of("Event"))
+@router.get("/{thread_id:path}/events", response_class=StreamingResponse, responses=stream_of("Event"))
 async def thread_events(
     request: Request,
     thread_id: Id,
     follow: bool = False,
     after: str | None = None,
     last_event_id: Annotated[str | None, Header()] = None,
-) -> EventStream:
+) -> StreamingResponse:
     """The thread's events after `Last-Event-ID`, or else after `after`, or else from its start.
 
     The stream ends when the thread has ended its run or waits for a person. With `follow` it stays open.
@@ -61,7 +67,8 @@ async def cancel_run(request: Request, thread_id: Id) -> AgentPipelineResult:
 async def resume_run(request: Request, thread_id: Id) -> AgentPipelineResult:
     """Try a failed run again. Decided and broken runs need no request: the server resumes them."""
     service = await _seeing(request, thread_id)
-    await service.launcher.resume(thread_id)
+    if not (service.dispatcher and await off_loop(service.dispatcher.retry, thread_id)):
+        await service.launcher.resume(thread_id)
     return await off_loop(service.pipeline.status, thread_id)
 
 
@@ -99,11 +106,15 @@ async def _seeing(request: Request, thread_id: str) -> Service:
     return service
 
 
-def _prepare(service: Service, user: User, thread_id: str, message: Message) -> Agent:
+def _prepare(service: Service, user: User, thread_id: str, message: Message) -> Agent | None:
+    """Reserve the thread, and resolve the agent unless that is for the workers to do."""
     # Whatever can refuse the message goes first, so that a refused one reserves no thread.
     if not check_message(message.text).strip():
         raise InvalidInputError("The message is empty.")
-    agent = service.pipeline.agent(message.apid)
+    agent = None if service.dispatcher else service.pipeline.agent(message.apid)
+    if agent is None:
+        presets = service.pipeline.runner.resolver.manager or AgentPresetManager(service.database)
+        presets.require_agent_preset(message.apid)
     if ownership.claim(service.database, thread_id, user.name):
         return agent
     with ownership.reading(service.database, user.scope) as sql:

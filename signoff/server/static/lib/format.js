@@ -1,0 +1,95 @@
+// Values, times, money and states, as people read them.
+
+import { h } from "./dom.js";
+import { stringify } from "./json.js";
+import { language, t } from "./words.js";
+
+// Characters that hide or reorder what is around them could make one account number look like another.
+const UNSEEN = /[^\P{Cc}\n\t]|[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]/gu;
+const UNITS = [
+  ["day", 86400],
+  ["hour", 3600],
+  ["minute", 60],
+];
+const TONES = {
+  good: ["completed", "approved", "resolved", "insert"],
+  bad: ["failed", "rejected", "delete"],
+  busy: ["running", "queued", "update"],
+  plain: ["cancelled", "expired", "edited"],
+};
+
+export function visible(text) {
+  return text.replace(UNSEEN, (found) => `\\u${found.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+/** An argument or a cell. Text is shown bare, and NULL and the empty text look like no text does. */
+export function value(data) {
+  if (data == null || data === "") return h("span.nothing", data === "" ? t("value.empty") : "null");
+  if (typeof data === "string") return h("span.value", visible(data));
+  return h("span.value.json", visible(stringify(data, "  ")));
+}
+
+export function brief(args) {
+  return visible(
+    Object.entries(args)
+      .map(([name, each]) => `${name}: ${stringify(each)}`)
+      .join(", "),
+  ).slice(0, 300);
+}
+
+/** A time as "5 minutes ago" or "in 2 hours", which `tick` keeps true. */
+export function when(moment) {
+  const title = new Date(moment).toLocaleString(language);
+  return h("time", { datetime: moment, title }, relative(moment));
+}
+
+export function tick() {
+  for (const time of document.querySelectorAll("time")) time.textContent = relative(time.dateTime);
+}
+
+function relative(moment) {
+  const seconds = (new Date(moment) - Date.now()) / 1000;
+  const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? ["second", 1];
+  if (size === 1 && seconds < 2) return t("time.now");
+  return new Intl.RelativeTimeFormat(language).format(Math.round(seconds / size), unit);
+}
+
+export function duration(seconds) {
+  return seconds < 1 ? `${Math.max(1, Math.round(seconds * 1000))} ms` : `${(+seconds).toFixed(1)} s`;
+}
+
+export function count(number, notation = "standard") {
+  return new Intl.NumberFormat(language, { notation }).format(number);
+}
+
+export function money(amount, currency) {
+  const places = +amount >= 1 || +amount === 0 ? 2 : +amount >= 0.001 ? 4 : 6;
+  const digits = { minimumFractionDigits: 2, maximumFractionDigits: places };
+  if (!/^[A-Za-z]{3}$/.test(currency)) return `${(+amount).toLocaleString(language, digits)} ${currency ?? ""}`;
+  return (+amount).toLocaleString(language, {
+    style: "currency",
+    currency,
+    currencyDisplay: "narrowSymbol",
+    ...digits,
+  });
+}
+
+/** The tokens and cost of some model calls, each with `usage`, `cost` and `currency`. Unknown is never shown as 0. */
+export function spent(calls) {
+  const tokens = calls.reduce((sum, call) => sum + (call.usage?.total_tokens ?? 0), 0);
+  return [tokens && t("tokens", { n: tokens }), calls.length && cost(calls)].filter(Boolean).join(" · ");
+}
+
+export function cost(calls) {
+  const sums = new Map();
+  for (const call of calls) if (call.cost != null) sums.set(call.currency, (sums.get(call.currency) ?? 0) + +call.cost);
+  const known = [...sums].map(([currency, sum]) => money(sum, currency)).join(" + ");
+  if (calls.every((call) => call.cost != null)) return known;
+  return known ? t("cost.atLeast", { cost: known }) : t("cost.unknown");
+}
+
+/** The label of a run's status, an approval's state or a change's operation. */
+export function pill(state) {
+  const tone = Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "warn";
+  return h("span.pill", { "data-tone": tone }, t(`state.${state}`));
+}

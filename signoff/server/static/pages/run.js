@@ -1,0 +1,121 @@
+// One run: the path that it took through the graph, and a replay of its events.
+
+import { get, listen } from "../lib/api.js";
+import { button, fill, h, icon, link } from "../lib/dom.js";
+import { cost, count, pill, when } from "../lib/format.js";
+import { t } from "../lib/words.js";
+import { Transcript } from "../parts/transcript.js";
+
+const STEP_MS = 450;
+
+export async function runPage(signal, id) {
+  const path = `runs/${encodeURIComponent(id)}`;
+  const graph = document.getElementById("graph").content.firstElementChild.cloneNode(true);
+  const [heading, stage, position] = [h("div"), h(".stage"), h("small.muted")];
+  const slider = h("input", {
+    type: "range",
+    min: 1,
+    "aria-label": t("replay.position"),
+    oninput: () => (play(false), show(+slider.value)),
+  });
+  const toggle = button("", null, null, () => play(!playing));
+  let events = [];
+  let shown = 0;
+  let transcript, playing, reloading;
+
+  function show(n) {
+    if (!transcript || n < shown) [transcript, shown] = [new Transcript(), 0];
+    for (const event of events.slice(shown, n)) transcript.add(event);
+    slider.value = shown = n;
+    position.textContent = `${n} / ${events.length}`;
+    if (stage.firstChild !== transcript.element) fill(stage, transcript.element);
+    highlight(graph, pathOf(events.slice(0, n)));
+  }
+
+  function play(on) {
+    clearInterval(playing);
+    playing = on && setInterval(() => (shown < events.length ? show(shown + 1) : play(false)), STEP_MS);
+    if (on && shown === events.length) show(Math.min(1, shown));
+    fill(toggle, icon(on ? "pause" : "play"), t(on ? "replay.pause" : "replay"));
+  }
+
+  async function load() {
+    const [run, all] = await Promise.all([get(path, {}, signal), get(`${path}/events`, {}, signal)]);
+    const atEnd = shown === events.length;
+    slider.max = (events = all).length;
+    show(atEnd ? events.length : shown);
+    fill(heading, summary(run));
+    return run;
+  }
+
+  const run = await load();
+  if (!run.ended_at) {
+    const onEvent = ({ seq }) => {
+      if (seq <= (events.at(-1)?.seq ?? 0)) return;
+      clearTimeout(reloading);
+      reloading = setTimeout(() => load().catch(() => {}), 100);
+    };
+    listen(`threads/${encodeURIComponent(run.thread_id)}/events?follow=true`, onEvent, signal);
+  }
+  play(false);
+  signal.addEventListener("abort", () => play(false));
+  const map = h("section.panel.map", h(".drawing", graph), h(".player", toggle, slider, position));
+  return h(".page.wide", h("a.back", { href: link("runs") }, icon("back"), t("runs")), heading, map, stage);
+}
+
+function summary(run) {
+  const fact = (key, content) => h("div", h("dt", t(key)), h("dd", content));
+  const conversation = h("a.button", { href: link("chat", run.thread_id) }, icon("chat"), t("conversation.open"));
+  return [
+    h("header.heading", h("h1.clip", run.user_input.slice(0, 300)), conversation),
+    h(
+      "dl.facts",
+      fact("status", pill(run.status)),
+      fact("agent", run.apid),
+      fact("started", when(run.started_at)),
+      fact("steps", count(run.iterations)),
+      fact("tokens.title", run.total_tokens == null ? "—" : count(run.total_tokens)),
+      fact("cost", run.iterations ? cost([run]) : "—"),
+      fact("run.id", h("code", run.run_id)),
+    ),
+  ];
+}
+
+/** The nodes that these events stand for, in order. */
+function pathOf(events) {
+  const path = ["__start__", "budget"];
+  const visit = (...nodes) => nodes.forEach((node) => node !== path.at(-1) && path.push(node));
+  for (const { type, result } of events) {
+    if (type === "step_start") visit("budget", "llm");
+    else if (type === "approval_requested") visit("approval");
+    else if (type === "tool_end" && result.error_type !== "not_run") visit("tools");
+    else if (type === "run_error") visit("budget", "llm", "failed", "__end__");
+    else if (type === "run_end" && result.status !== "awaiting_approval") {
+      if (path.at(-1) === "tools" && /^(context|cost)_limited$/.test(result.status)) visit("budget");
+      visit(result.status, "__end__");
+    }
+  }
+  return path;
+}
+
+function highlight(graph, path) {
+  graph.ariaLabel = t("graph", { path: path.join(", ").replaceAll("__", "") });
+  for (const node of graph.querySelectorAll(".node")) {
+    node.classList.toggle("visited", path.includes(node.dataset.node));
+    node.classList.toggle("current", path.findLast((name) => name !== "__end__") === node.dataset.node);
+  }
+  requestAnimationFrame(() => centre(graph.parentElement, graph.querySelector(".current")));
+  for (const edge of graph.querySelectorAll(".edge")) {
+    const { from, to } = edge.dataset;
+    edge.classList.toggle(
+      "visited",
+      path.some((node, index) => node === from && path[index + 1] === to),
+    );
+  }
+}
+
+/** On a phone the graph is wider than its frame. */
+function centre(frame, node) {
+  const [outer, inner] = [frame, node].map((element) => element.getBoundingClientRect());
+  frame.scrollLeft += inner.x + inner.width / 2 - (outer.x + outer.width / 2);
+}
