@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := compare
+BENCHMARKS := compare cli
 
 .PHONY: install lint test test-real soak mutants bench bench-all lock
 

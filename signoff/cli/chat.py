@@ -20,7 +20,7 @@ from signoff.persistence.journal.entries import new_id
 from signoff.results import AgentPipelineResult
 
 _UNFINISHED = ("awaiting_approval", "running", "queued")
-_HELP = "/new starts a new thread, /retry tries a failed turn again, /quit or Ctrl-D leaves."
+_HELP = "/new starts a new thread, /retry repeats a failed turn, and Ctrl-D leaves."
 
 
 def chat(

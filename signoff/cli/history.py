@@ -68,12 +68,14 @@ def runs_table(results: Sequence[AgentPipelineResult]) -> Table:
     rows = [
         {
             "run": result.run_id,
-            "status": status_text(result),
             "thread": result.thread_id,
+            "status": status_text(result),
             "preset": result.apid,
             "started": result.started_at,
             "message": line(result.user_input, limit=60),
         }
         for result in results
     ]
-    return output.listing(rows, whole=["run", "status", "started"], wide_only=["preset", "started"])
+    # A narrow screen has room for one id: the thread's, which every command takes, unless they all share it.
+    other = "thread" if len(results) > 1 and len({result.thread_id for result in results}) == 1 else "run"
+    return output.listing(rows, whole=["run", "thread", "status", "started"], wide_only=[other, "preset", "started"])

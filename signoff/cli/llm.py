@@ -44,11 +44,11 @@ def _bare(ctx: typer.Context) -> None:
 @app.command("list")
 def list_() -> None:
     """List the stored levels."""
+    load_app()
     levels = [_shown(level, settings) for level, settings in _stored().items()]
     rows = [{name: each[name] for name in ("level", "model_name", "base_url", "api_key", "context")} for each in levels]
     none = f"There are no levels in {database_name()}. `signoff llm set` makes one."
     output.emit(levels, (lambda: output.listing(rows)) if rows else none)
-    load_app()
     for level, config in llm_registry.list().items():
         output.note(f"--app registers level {level} as {config.model_name}, which goes before a stored one.")
 
@@ -86,7 +86,7 @@ def set_(
 
     Examples:
       signoff llm set 1 --provider deepseek --model deepseek-chat --context 64000
-      signoff llm set 2 --base-url https://llm.example.com/v1 --model m --api-key -
+      signoff llm set 2 --base-url https://llm.example/v1 --model m --api-key -
       signoff llm set 1 --options '{"prices": {"input": 2, "output": 8}}'
     """
     further = json_option("--options", options) or {}

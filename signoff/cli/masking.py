@@ -36,6 +36,7 @@ def unmasked(given: Any, stored: Any, lost: list[str], name: str = "") -> Any:
         lost.append(name)
         return ""
     if name == "base_url" and str(given).endswith(f"?{MASK}"):
-        lost.append("the query of base_url")
-        return given.partition("?")[0]
+        query = str(stored or "").partition("?")[2]
+        lost += [] if query else [name]
+        return f"{given.removesuffix(MASK)}{query}".removesuffix("?")
     return given

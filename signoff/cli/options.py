@@ -1,6 +1,7 @@
 """The global options, and the database and pipeline that they lead to."""
 
 import importlib
+import re
 import shlex
 import sys
 from dataclasses import dataclass
@@ -50,8 +51,8 @@ def database_name() -> str:
 
 
 def command_line(*words: str, with_app: bool = True) -> str:
-    """A command to copy, with this one's `--db` and `--app`."""
-    db = "URL" if options.db and "@" in options.db and "://" in options.db else options.db
+    """A command to copy, with this one's `--db` and `--app`. A URL with a password is left to fill in."""
+    db = "URL" if re.search(r"://.*(:.*@|password)", options.db or "") else options.db
     given = [*(["--db", db] if db else []), *(["--app", options.app] if with_app and options.app else [])]
     return shlex.join(["signoff", *given, *words])
 

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from signoff.approvals.decisions import Ballot, cast
 from signoff.cli import output
 from signoff.cli.streams import streams
 from signoff.display.terminal import approval_panel, line
@@ -54,7 +53,7 @@ class Reviewer:
     """Decides as one person, always on the digest that they were shown."""
 
     def __init__(self, pipeline: "AgentPipeline", by: str, roles: Collection[str] = ()) -> None:
-        self._pipeline, self._inbox = pipeline, pipeline.approvals
+        self._inbox = pipeline.approvals
         self._who: dict[str, Any] = {"by": check_id("by", by).strip(), "roles": roles}
 
     def review(self, thread_id: str) -> bool:
@@ -100,11 +99,8 @@ class Reviewer:
                 if (args := _edited(approval.args)) != approval.args:
                     self._inbox.approve(approval.id, args=args, digest=approval.digest, **self._who)
             case "all":
-                ballots = [
-                    Ballot(approval_id=each.id, verdict="approve", digest=each.digest, in_batch=True, **self._who)
-                    for each in batch
-                ]
-                cast(self._pipeline.database, ballots, self._pipeline.runner.gate_of)
+                digests = {each.id: each.digest for each in batch}
+                self._inbox.approve_batch(digests, digests=digests, **self._who)
             case _:
                 return False
         return True

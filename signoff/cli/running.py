@@ -11,6 +11,7 @@ from signoff.cli.following import Follower, exit_code
 from signoff.cli.history import runs_table
 from signoff.cli.options import options, pipeline
 from signoff.limits import MAX_MESSAGE_CHARS
+from signoff.persistence.journal.history import conversation
 from signoff.results import AgentPipelineResult
 
 
@@ -30,7 +31,10 @@ def run(
     """
     message = sys.stdin.read(MAX_MESSAGE_CHARS + 1) if text == "-" else text
     with Follower(pipeline()) as follower:
-        _finish(follower, follower.run(follower.pipeline.agent(apid), message, thread))
+        result = follower.run(follower.pipeline.agent(apid), message, thread)
+        _report(follower, result)
+    # Someone cancelled it meanwhile, and a script must not take its empty answer for one.
+    raise typer.Exit(output.Exit.ERROR if result.status == "cancelled" else exit_code([result]))
 
 
 def resume(thread: Thread) -> None:
@@ -40,7 +44,9 @@ def resume(thread: Thread) -> None:
       signoff --app shop.py resume t1
     """
     with Follower(pipeline()) as follower:
-        _finish(follower, follower.resume(thread))
+        result = follower.resume(thread)
+        _report(follower, result)
+    raise typer.Exit(exit_code([result]))
 
 
 def cancel(thread: Thread) -> None:
@@ -74,13 +80,13 @@ def delete_thread(thread: Thread) -> None:
       signoff delete-thread t1
     """
     opened = pipeline(with_app=False)
-    opened.status(thread)  # a mistyped id must not be reported as erased
+    if not conversation(opened.database, thread):
+        opened.status(thread)  # raises, so that a mistyped id is not reported as erased
     opened.delete_thread(thread)
     output.emit({"deleted": thread}, f"Thread {thread} is erased.")
 
 
-def _finish(follower: Follower, result: AgentPipelineResult) -> None:
+def _report(follower: Follower, result: AgentPipelineResult) -> None:
     follower.report(result)
     if options.json:
         output.write(output.json_line(result))
-    raise typer.Exit(exit_code([result]))

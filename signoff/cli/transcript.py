@@ -82,9 +82,10 @@ class Transcript:
         mark = Text("  ✓ ", "green") if result.ok else Text("  ✗ ", "red")
         self.print(Text.assemble(mark, call, (f" {_duration(event.seconds)}", "dim")))
         value = result.error if not result.ok else result.content
-        shown = line(f"    {value if isinstance(value, str) else dumps(value)}", "dim" if result.ok else "red")
-        if self._limit:
-            shown.truncate(self.console.width if result.ok else 3 * self._limit, overflow="ellipsis")
+        whole = value if isinstance(value, str) else dumps(value)
+        shown = line(f"    {whole}", "dim" if result.ok else "red", self._limit and 3 * self._limit)
+        if self._limit and result.ok:
+            shown.truncate(self.console.width, overflow="ellipsis")
         self.print(shown)
 
     def _spin_for_calls(self) -> None:
@@ -121,11 +122,11 @@ class Replay(Transcript):
             case events.ApprovalRequested():
                 self.rest()
                 self._asked[event.approval.id] = event.at
-                self.console.print(approval_panel(event.approval.model_copy(update={"state": "open", "decisions": []})))
+                self.console.print(approval_panel(event.approval))
             case events.ApprovalDecided():
                 self._decided(event)
             case events.RunEnd():
-                self.print(summary(event.result.model_copy(update={"ready": False})))  # as it was then
+                self.print(summary(event.result))
                 if event.result.error:
                     self.print(text(event.result.error, "yellow"))
             case events.RunError():

@@ -55,5 +55,5 @@ def shopkeeper(messages: Sequence["BaseMessage"]) -> str | Call:
         return "\n".join(say("stock" if "sku" in item else "order", **item) for item in last["items"]) or say("none")
     if wants_refund and len(results) == 1:
         left = Decimal(last["paid"]) - Decimal(last["refunded"])
-        return call("refund_order", order_id=last["id"], amount=left or None, reason="The customer asked for it")
+        return call("refund_order", order_id=last["id"], amount=left or None, reason="Customer request")
     return say("refunded" if wants_refund else "order", **last)

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 # Controls but tab and newline, what reorders or breaks a line, what hides text, and lone surrogates.
 _UNSAFE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\ud800-\udfff]"
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\ud800-\udfff"
+    "\U000e0000-\U000e007f]"
 )
 _COLOURS = {"insert": "green", "update": "yellow", "delete": "red"}
 _KINDS = {"call": "Approval", "changed": "Asked again: the data changed", "outcome_unknown": "Outcome unknown"}
@@ -65,10 +66,13 @@ def cell(value: Any) -> Text:
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, whole: Sequence[str] = ()) -> Table:
     """A plain table. Long cells fold, and the columns named in `whole`, such as ids to copy, stay on one line."""
     made = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
-        made.add_column(line(header), overflow="fold", no_wrap=header in whole)
-    for row in rows:
-        made.add_row(*map(cell, row))
+    cells = [[cell(value) for value in row] for row in rows]
+    for index, header in enumerate(headers):
+        # One that cannot wrap is cut, so a long id folds after all.
+        fits = header in whole and all(row[index].cell_len <= 40 for row in cells)
+        made.add_column(line(header), overflow="fold", no_wrap=fits)
+    for row in cells:
+        made.add_row(*row)
     return made
 
 

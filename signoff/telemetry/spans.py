@@ -68,8 +68,7 @@ class Spans:
             case events.StepStart():
                 if run.step:
                     _close(run.step, "interrupted")
-                attributes = {"signoff.step": event.step} | self._if_content({"gen_ai.input.messages": run.news})
-                run.step, run.news = self._open(run, "chat", "", event, attributes), []
+                self._start_step(run, event)
             case events.StepEnd() if run.step:
                 self._end_step(run, run.step, event)
             case events.ToolStart():
@@ -86,13 +85,16 @@ class Spans:
             case events.RunEnd() | events.RunError():
                 self._end(event.run_id, event)
 
+    def _start_step(self, run: _Run, event: events.StepStart) -> None:
+        provider = _PROVIDER_NAMES.get(event.provider, event.provider)
+        model = {"gen_ai.provider.name": provider, "gen_ai.request.model": event.model}
+        run.span.set_attributes(model)
+        attributes = {**model, "signoff.step": event.step} | self._if_content({"gen_ai.input.messages": run.news})
+        run.step, run.news = self._open(run, "chat", event.model, event, attributes), []
+
     def _end_step(self, run: _Run, span: Span, event: events.StepEnd) -> None:
         run.step = None
-        model = {"gen_ai.provider.name": _PROVIDER_NAMES.get(event.provider, event.provider)}
-        model |= {"gen_ai.request.model": event.model}
-        run.span.set_attributes(model)
-        span.update_name(f"chat {event.model}")
-        span.set_attributes(model | _usage(event.usage) | {"gen_ai.response.model": event.model})
+        span.set_attributes(_usage(event.usage) | {"gen_ai.response.model": event.model})
         span.set_attribute("gen_ai.response.finish_reasons", [event.finish_reason])
         if event.cost is not None:
             span.set_attributes({"signoff.cost": float(event.cost), "signoff.currency": event.currency or ""})
@@ -137,7 +139,7 @@ class Spans:
     def _open(self, run: _Run | None, operation: str, name: str, event: events.Event, attributes: Attributes) -> Span:
         ids = {"gen_ai.conversation.id": event.thread_id, "signoff.run.id": event.run_id}
         return self._tracer.start_span(
-            f"{operation} {name}".strip(),
+            f"{operation} {name}",
             trace.set_span_in_context(run.span) if run else None,
             SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,
             {"gen_ai.operation.name": operation, **ids, **attributes},

@@ -7,6 +7,7 @@ import pytest
 from signoff import AgentPipelineError, AgentPreset, AgentPresetManager
 from signoff.cli import output
 from signoff.cli.commands import SECTIONS
+from signoff.cli.options import command_line, options
 from signoff.testing import Endpoint, call
 
 COMMANDS = [name for section in SECTIONS.values() for name in section]
@@ -119,3 +120,9 @@ def test_the_shell_completes_commands_and_presets(office, tmp_path):
     assert offered("signoff run d") == ["desk"]
     assert offered(f"signoff --db {tmp_path / 'absent.sqlite'} run d") == []
     assert not (tmp_path / "absent.sqlite").exists()
+
+
+@pytest.mark.parametrize("url", ["postgresql://u:secret@db.example/crm", "postgresql://db.example/crm?password=secret"])
+def test_a_suggested_command_holds_no_password(monkeypatch, url):
+    monkeypatch.setattr(options, "db", url)
+    assert command_line("resume", "a b", with_app=False) == "signoff --db URL resume 'a b'"

@@ -94,9 +94,9 @@ def test_an_export_then_import_loses_no_key(cli, levels, tmp_path, name):
     before, path = levels.to_payload(), tmp_path / name
     cli("llm", "export", path)
     assert [secret for secret in SECRETS if secret in path.read_text(encoding="utf-8")] == []
-    path.write_text(path.read_text(encoding="utf-8").replace('"m"', '"new"'), encoding="utf-8")
+    path.write_text(path.read_text(encoding="utf-8").replace("/v1?", "/v2?"), encoding="utf-8")
     assert cli("llm", "import", path).code == 0
-    before["levels"][1]["model_name"] = "new"
+    before["levels"][1]["base_url"] = "https://llm.example/v2?key=query-secret"
     assert levels.to_payload() == before
 
 

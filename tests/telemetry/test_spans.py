@@ -86,9 +86,9 @@ def test_a_run_is_an_agent_span_over_its_model_and_tool_calls(desk, collector):
     agent, chat, tool, _ = spans = collector.spans()
     assert [span.name for span in spans] == [
         "invoke_agent desk",
-        "chat scripted",
+        "chat ScriptedModel",
         "execute_tool look_up",
-        "chat scripted",
+        "chat ScriptedModel",
     ]
     assert {(span.trace_id, span.parent_span_id) for span in spans[1:]} == {(agent.trace_id, agent.span_id)}
     assert {attributes(span)["gen_ai.conversation.id"] for span in spans} == {"t"}
