@@ -60,7 +60,7 @@ def commit_call(
     """
 
     def attempt(sandbox: Sandbox) -> Outcome | tuple[Effect, list[str]]:
-        before(sandbox.sql)
+        before(sandbox.checks)
         outcome = _run(database, sandbox, job)
         if not outcome.ok:
             return outcome

@@ -95,6 +95,10 @@ class Sandbox(Guard, Protocol):
     def began(self) -> float:
         """When the transaction began, which is the earliest time that a statement in it can take for now."""
 
+    @property
+    def checks(self) -> Sql:
+        """For the checks before a call, which lock a row and then read what others have committed."""
+
     def start_call(self) -> None: ...
 
     def end_call(self) -> None:

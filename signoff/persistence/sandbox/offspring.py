@@ -33,7 +33,7 @@ def follow_threads() -> None:
         return _run_as(None, submit, self, _run_as, tool, func, *args, **kwargs)
 
     threading.Thread.start = start_as_tool  # type: ignore[method-assign]
-    ThreadPoolExecutor.submit = submit_as_tool  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit_as_tool  # type: ignore[method-assign, assignment]
 
 
 def _run_as(tool: ToolSession | None, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

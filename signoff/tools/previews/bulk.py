@@ -46,7 +46,7 @@ class Summary:
         return found
 
     def _column(self, table: Table, op: str, name: str) -> "_Column":
-        column = _Column(name, self._window, self._salt if is_secret(name) else "")
+        column = _Column(name, self._window, self._salt if is_secret(table.name, name) else "")
         column.may_be_uuid = name not in table.references
         column.is_own_key = op == "insert" and table.key == [name] and name not in table.references
         if op == "delete":

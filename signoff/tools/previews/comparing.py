@@ -95,7 +95,7 @@ def _cells(approved: Approved, row: RowChange, matcher: Matcher) -> Iterator[str
         was, would_be, before, after = (
             side and side[name] for side in (approved["before"], approved["after"], row.before, row.after)
         )
-        if is_secret(name):
+        if is_secret(row.table.name, name):
             texts.append(f"{name} is not the secret that it was when approved")
         elif was != before and (row.op == "delete" or would_be == after or (was, before) == (would_be, after)):
             texts.append(f"{name} was {_text(was)} when approved and is now {_text(before)}")
@@ -114,7 +114,7 @@ def _cells(approved: Approved, row: RowChange, matcher: Matcher) -> Iterator[str
 def _name(table: str, key: list[str], before: dict[str, Any] | None) -> str:
     if before is None:
         return f"a new row of {table}"
-    if not key or any(map(is_secret, key)):
+    if not key or any(is_secret(table, column) for column in key):
         return f"a row of {table}"
     return f"{table} {', '.join(_text(before[column]) for column in key)}"
 

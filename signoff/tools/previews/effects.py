@@ -61,7 +61,7 @@ class Effect:
     def _named(self, table: Table, row: Values | None) -> dict[str, Any] | None:
         if row is None:
             return None
-        return {column: comparable(column, value, self.salt) for column, value in zip(table.columns, row, strict=True)}
+        return {name: comparable(table, name, value, self.salt) for name, value in zip(table.columns, row, strict=True)}
 
 
 def observe(sandbox: Sandbox, tool: Tool, window: Window, salt: str | None = None) -> Effect:

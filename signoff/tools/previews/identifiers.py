@@ -8,6 +8,7 @@ from signoff.persistence.sandbox.interface import Table
 
 UUID = r"(?<![0-9a-fA-F])[0-9a-fA-F]{8}-?(?:[0-9a-fA-F]{4}-?){3}[0-9a-fA-F]{12}(?![0-9a-fA-F])"
 UUIDS = re.compile(UUID)
+_KEY_IN_JSON = re.compile(r"""((?:"\w*[iI][dD]"\s*:|[\[,])\s*)(\d{1,19})(?=\s*[,\]}])|"(?:[^"\\]|\\.)*+\"""")
 _ANY_ROW = {"row", "record", "entity", "object", "target", "subject", "resource", "ref", "reference", "source"}
 
 
@@ -26,6 +27,21 @@ def targets(table: Table, column: str, others: list[Table]) -> list[tuple[str, s
     if table.key == [column]:
         return []
     return [(other.name, other.key[0]) for other in others if _names(column, other.name, tuple(other.key))]
+
+
+def keys_in_json(text: Any) -> tuple[str, list[int]]:
+    """JSON with its likely keys cut out, and those keys: whole numbers in a list, or under a name that ends in id."""
+    if not isinstance(text, str):
+        return "", []
+    keys: list[int] = []
+
+    def cut(found: re.Match[str]) -> str:
+        if found[2] is None:
+            return found[0]
+        keys.append(int(found[2]))
+        return f"{found[1]}#"
+
+    return _KEY_IN_JSON.sub(cut, text), keys
 
 
 @functools.lru_cache(4096)

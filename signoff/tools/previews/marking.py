@@ -6,12 +6,12 @@ from typing import Any
 from signoff.persistence.sandbox.interface import Table
 from signoff.tools.previews.clocks import looks_generated, moment
 from signoff.tools.previews.effects import Effect, Preview, RowChange
-from signoff.tools.previews.identifiers import targets, uuids_in
+from signoff.tools.previews.identifiers import keys_in_json, targets, uuids_in
 from signoff.tools.previews.listed import is_listed
 from signoff.tools.previews.values import fingerprint, is_secret, shown
 
 Mark = dict[str, Any]
-"""Why a cell may differ: `is` one of key, reference, listed, clock, uuid, relative and computed."""
+"""Why a cell may differ: `is` one of key, reference, references (in JSON), listed, clock, uuid, relative, computed."""
 _Cell = tuple[str, str, Any]
 
 
@@ -45,7 +45,7 @@ class _EarlierCalls:
         if cell not in self._keys:
             return None
         values, generated = self._rows[self._keys[cell]]
-        return {column: value for column, value in values.items() if column not in generated and not is_secret(column)}
+        return {name: value for name, value in values.items() if name not in generated and not is_secret(cell[0], name)}
 
     def note(self, row: RowChange, generated: set[str], keys: Iterable[str]) -> None:
         if row.after:
@@ -69,6 +69,7 @@ def _preview(effect: Effect, again: Effect | None, earlier: _EarlierCalls) -> Pr
         if row.op == "update":  # first, so that a reference to such a row describes it as this call leaves it
             earlier.note(row, met - set(row.written()) | set(marked), ())
     _mark_references(effect.rows, marks, new, earlier)
+    _mark_references_in_json(effect.rows, marks, new)
     changes, rows = [], []
     for row, marked, met in zip(effect.rows, marks, inherited, strict=True):
         if marked or met:
@@ -147,13 +148,24 @@ def _mark_references(
                     new.add((row.table.name, column, value))
 
 
+def _mark_references_in_json(rows: Sequence[RowChange], marks: Sequence[dict[str, Mark]], new: set[_Cell]) -> None:
+    places = sorted({cell[:2] for cell in new})
+    for row, marked in zip(rows, marks, strict=True):
+        for column, value in row.written().items():
+            if places and column not in marked and row.table.kinds.get(column) == "json":
+                keys = keys_in_json(value)[1]
+                if found := [place for place in places if any((*place, key) in new for key in keys)]:
+                    to = [{"table": table, "column": name, "like": None} for table, name in found]
+                    marked[column] = {"is": "references", "declared": False, "to": to}
+
+
 def _written_uuids(effect: Effect) -> set[str]:
     """Leaving out foreign keys: a UUID there is either an old row's, or found in a new row too."""
     return {
         uuid
         for row in effect.rows
         for column, value in row.written().items()
-        if column not in row.table.references and not is_secret(column)
+        if column not in row.table.references and not is_secret(row.table.name, column)
         for uuid in set(uuids_in(value)) - set(uuids_in((row.before or {}).get(column)))
     }
 

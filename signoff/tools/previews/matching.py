@@ -9,7 +9,7 @@ from typing import Any
 from signoff.persistence.sandbox.interface import Sandbox
 from signoff.tools.previews import clocks
 from signoff.tools.previews.effects import Effect, RowChange
-from signoff.tools.previews.identifiers import UUID, UUIDS, canonical
+from signoff.tools.previews.identifiers import UUID, UUIDS, canonical, keys_in_json
 from signoff.tools.previews.listed import moves_alike
 from signoff.tools.previews.marking import Mark
 from signoff.tools.previews.values import plain
@@ -35,6 +35,12 @@ class Matcher:
         for row in effect.rows:
             for column, value in (row.after or {}).items() if row.op == "insert" else ():
                 self._new[row.table.name, column].add(value)
+        self._was_new = {
+            (row["table"], column, row["after"][column])
+            for row in recheck["rows"]
+            if row["op"] == "insert"
+            for column in row["marks"]
+        }
         self._pointed_to = {
             (target["table"], target["column"])
             for row in recheck["rows"]
@@ -83,6 +89,10 @@ class Matcher:
             was = before
         if kind == "reference":
             return was == before and self._points_alike(mark, would_be, after)
+        if kind == "references":
+            (old, old_keys), (new, keys) = keys_in_json(would_be), keys_in_json(after)
+            alike = was == before and len(old_keys) == len(keys) and self._reads_alike(old, new)
+            return alike and all(self._points_alike(mark, *pair) for pair in zip(old_keys, keys, strict=True))
         if (wrote or writes) and self._follows_clock(column, kind == "clock", (was, would_be), (before, after)):
             return True
         return was == before and self._reads_alike(would_be, after)
@@ -124,7 +134,7 @@ class Matcher:
         for target in mark["to"]:
             place = target["table"], target["column"]
             if target["like"] is None:
-                if now in self._new[place] and self._bind(place, approved, now):
+                if (*place, approved) in self._was_new and now in self._new[place] and self._bind(place, approved, now):
                     return True
             elif found := self._sandbox.find(*place, now):
                 same = all(plain(found.get(column)) == value for column, value in target["like"].items())

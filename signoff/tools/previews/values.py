@@ -1,5 +1,6 @@
 """A stored value as plain JSON: once to compare it, and once for people to read."""
 
+import functools
 import hashlib
 import json
 import math
@@ -17,8 +18,10 @@ _SECRET = re.compile(r"(.*_)?(api_?key|password(_hash)?|secret(_key)?|(access|re
 _SHOWN_BYTES = 64
 
 
-def is_secret(column: str) -> bool:
-    return _SECRET.fullmatch(column.lower()) is not None
+@functools.lru_cache(4096)
+def is_secret(table: str, column: str) -> bool:
+    # A level's options hold its HTTP headers, which may be credentials.
+    return _SECRET.fullmatch(column.lower()) is not None or (table, column) == ("llm_api_config", "options")
 
 
 def fingerprint(value: Any, salt: str = "") -> str:
@@ -39,9 +42,9 @@ def plain(value: Any) -> Any:
     return value
 
 
-def comparable(column: str, value: Any, salt: str) -> Any:
+def comparable(table: Table, column: str, value: Any, salt: str) -> Any:
     """As `plain`, with a secret replaced by a salted hash."""
-    return fingerprint(value, salt) if value not in (None, "") and is_secret(column) else plain(value)
+    return fingerprint(value, salt) if value not in (None, "") and is_secret(table.name, column) else plain(value)
 
 
 def shown(table: Table, row: dict[str, Any] | None, earlier: dict[str, Any] | None = None) -> dict[str, Any] | None:
@@ -52,7 +55,7 @@ def shown(table: Table, row: dict[str, Any] | None, earlier: dict[str, Any] | No
     for column, value in row.items():
         if value in (None, ""):
             continue
-        if is_secret(column):
+        if is_secret(table.name, column):
             readable[column] = f"{MASK} (changed)" if earlier and earlier[column] not in (None, "", value) else MASK
         elif table.kinds.get(column) == "bool" and value in (0, 1):
             readable[column] = bool(value)

@@ -65,6 +65,22 @@ def test_many_calls_on_one_row_each_count_once(bench):
     assert bench.rows()[0][2] == 80
 
 
+def test_checks_of_the_journal_make_no_unrelated_call_retry(bench):
+    both, runs = threading.Barrier(2), []
+
+    def commit(key):
+        return transaction.commit_call(
+            bench.database,
+            bench.job(lambda _: runs.append(key), once(both.wait)),
+            approved=None,
+            before=lambda sql: sql.execute("SELECT 1 FROM signoff_presets WHERE digest = ?", (key,)).fetchall(),
+            record=lambda sql, _: sql.execute("INSERT INTO signoff_presets VALUES (?, '')", (key,)),
+        )
+
+    assert all(future.result().ok for future in [spawn(commit, key) for key in "ab"])
+    assert sorted(runs) == ["a", "b"]
+
+
 def test_deadlock_is_retried_with_no_second_effect(bench):
     both = threading.Barrier(2)
     add = "UPDATE orders SET total = total + 1 WHERE id = {}".format

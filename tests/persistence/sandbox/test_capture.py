@@ -203,6 +203,16 @@ def test_full_text_index_is_kept_up_by_triggers_but_never_written_directly(bench
     assert bench.read(lambda s: s.execute(text("SELECT count(*) FROM words('refunded')")).scalar()).value == 1
 
 
+@only_sqlite
+def test_broken_view_and_virtual_table_of_a_missing_extension_are_in_nobodys_way(bench):
+    bench.sql(
+        "CREATE VIEW broken AS SELECT * FROM gone",
+        "PRAGMA writable_schema=ON",
+        "INSERT INTO sqlite_master VALUES ('table', 'v', 'v', 0, 'CREATE VIRTUAL TABLE v USING missing(a)')",
+    )
+    assert len(bench.changes("DELETE FROM orders")) == 2
+
+
 @only_postgres
 def test_postgres_types_partitions_and_schemas(bench):
     bench.sql(

@@ -86,7 +86,7 @@ def test_postgres_own_ways_out_are_refused(bench):
     ):
         bench.failure(WRITE, statement)
     assert bench.recheck(bench.job(WRITE, "SELECT set_config('search_path', 'nowhere', false)")) == []
-    assert len(bench.changes("DELETE FROM orders")) == 2
+    assert len(bench.changes("SET LOCAL ROLE pg_write_all_data", "DELETE FROM orders")) == 2
 
 
 def test_journal_and_checkpoints_cannot_be_written_even_by_a_trigger_or_with_our_own_words(bench):

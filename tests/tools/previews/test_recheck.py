@@ -79,6 +79,23 @@ def test_new_key_and_references_to_it_may_differ(bench):
     assert bench.recheck(job, TRAFFIC) == []
 
 
+def test_new_key_inside_json_may_differ_but_no_other_number_there(bench):
+    bench.sql("CREATE TABLE events (body JSON)")
+
+    def event(template, number):
+        def act(session):
+            key = session.execute(text(f"{NEW_ORDER} RETURNING id")).scalar()
+            body = template.replace("KEY", str(key)).replace("N", str(next(number)))
+            session.execute(text("INSERT INTO events VALUES (:body)"), {"body": body})
+
+        return bench.job(act)
+
+    for template in ('{"order_id": KEY, "also": [N, KEY], "text": "[1]"}', "[N,KEY]"):
+        assert bench.recheck(event(template, itertools.repeat(1)), TRAFFIC) == []
+        assert bench.recheck(event(template, itertools.count(1)), TRAFFIC)
+    assert bench.recheck(event('{"quantity": KEY}', itertools.repeat(1)), TRAFFIC)
+
+
 def test_reference_must_follow_the_same_new_row(bench):
     bench.sql(LINES)
     which = ["min"]
@@ -256,6 +273,7 @@ def test_listed_counter_must_move_by_the_same_amount_and_not_newly_below_zero(be
 def test_secret_is_masked_yet_compared(bench):
     levels = LLMApiConfigManager(bench.database)
     levels.upsert_config(LLMApiConfig(level=1, base_url="u", api_key="old-key-123", model_name="m"))
+    bench.sql("""UPDATE llm_api_config SET options = '{"headers": {"X-Auth": "header-key-0"}}'""")
     job = bench.job("UPDATE llm_api_config SET api_key = 'new-key-456'")
     approved = bench.preview(job)
     [change] = approved["changes"]

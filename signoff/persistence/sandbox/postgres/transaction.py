@@ -1,16 +1,18 @@
 """A tool's transaction on PostgreSQL. Writers overlap there, so one that loses a conflict starts again."""
 
 import itertools
+import math
 import random
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import psycopg
 
 from signoff.errors import DatabaseBusyError
+from signoff.persistence.database import Rows, Sql
 from signoff.persistence.postgres.connection import Connection, Pool, commit
 from signoff.persistence.postgres.database import PostgresDatabase
 from signoff.persistence.sandbox.interface import (
@@ -48,6 +50,23 @@ class _Unwatched(Exception):
     """The tool wrote to tables that have no trigger yet."""
 
 
+class _Checks:
+    """Writes in the transaction, and reads beside it.
+
+    A serializable read conflicts with any write to the same index page, or after a scan to the same table. The
+    journal's newest rows share a page, so reading them inside would make unrelated calls retry each other.
+    """
+
+    def __init__(self, database: PostgresDatabase, transaction: Sql) -> None:
+        self._database, self._transaction = database, transaction
+
+    def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Rows:
+        if not statement.startswith("SELECT"):
+            return self._transaction.execute(statement, parameters)
+        with self._database.read() as sql:
+            return sql.execute(statement, parameters)
+
+
 def reader(database: PostgresDatabase) -> PostgresGuard:
     pool = database.pool("reading", lambda: _connect(database, default_transaction_read_only="on"))
     return PostgresGuard(pool, pool.take(lambda connection: connection.execute(""))[0])
@@ -55,10 +74,10 @@ def reader(database: PostgresDatabase) -> PostgresGuard:
 
 def transact(database: PostgresDatabase, purpose: Purpose, work: Callable[[Sandbox], T]) -> T:
     pool = database.pool("sandbox", lambda: _connect(database))
-    deadline = time.monotonic() + _RETRY_SECONDS
+    deadline = math.inf
     contested: set[str] = set()
     for attempt in itertools.count(1):
-        sandbox = PostgresSandbox(pool, purpose)
+        sandbox = PostgresSandbox(database, pool, purpose)
         try:
             try:
                 sandbox.begin(contested if attempt > _POLITE_ATTEMPTS else set())
@@ -68,25 +87,27 @@ def transact(database: PostgresDatabase, purpose: Purpose, work: Callable[[Sandb
         except _Unwatched as unwatched:
             for relation in unwatched.args:
                 triggers.install(database, relation)
-        except (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected) as error:
-            if time.monotonic() > deadline:
-                raise DatabaseBusyError(
-                    f"A tool has lost to other writers for {_RETRY_SECONDS:g} seconds, and has written nothing.",
-                    hint="Resume the run when there is less traffic on those rows.",
-                ) from error
+        except (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected):
             contested.update(_TARGET.findall(sandbox.last_statement)[:1])
             time.sleep(random.uniform(0, min(0.002 * 2 ** min(attempt, 10), 0.25)))
-    raise AssertionError
+        deadline = min(deadline, time.monotonic() + _RETRY_SECONDS)
+        if time.monotonic() > deadline:
+            break
+    raise DatabaseBusyError(
+        f"A tool has lost to other writers for {_RETRY_SECONDS:g} seconds, and has written nothing.",
+        hint="Resume the run when there is less traffic on those rows.",
+    )
 
 
 class PostgresSandbox(PostgresGuard):
     writable = True
     dialect = "postgresql"
 
-    def __init__(self, pool: Pool, purpose: Purpose) -> None:
+    def __init__(self, database: PostgresDatabase, pool: Pool, purpose: Purpose) -> None:
         connection, log = pool.take(lambda taken: taken.execute("SELECT pg_relation_size('pg_temp.signoff_log')"))
         super().__init__(pool, connection)
         self.began = time.time()
+        self.checks = _Checks(database, self.sql)
         self._purpose = purpose
         self._log_is_littered = log.fetchall()[0][0] > _LOG_BYTES
         self._watches: dict[str, list[Watch]] = {}
@@ -97,7 +118,7 @@ class PostgresSandbox(PostgresGuard):
             self.sql.execute("TRUNCATE pg_temp.signoff_log")
         # A trial's reads need not stay true. A real run's must, or an ORM's read-modify-write would lose an update.
         begin = f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if self._purpose == 'trial' else 'SERIALIZABLE'}"
-        self.sql.execute(begin)
+        self.sql.execute(f"{begin}; SET LOCAL enable_seqscan = off")  # until the tool starts: see _Checks
         for table in sorted(locked):  # before the first query, which takes the snapshot
             self.sql.execute("SAVEPOINT signoff_lock")
             try:
@@ -110,7 +131,9 @@ class PostgresSandbox(PostgresGuard):
             [(deferred,)] = self.sql.execute(_DEFERRED)
             self.sql.execute(f"DELETE FROM signoff_log; {f'SET CONSTRAINTS {deferred} DEFERRED' if deferred else ''}")
         mode = "guarded" if self._purpose == "commit" else "watched"
-        started = self.sql.execute(f"{_CATALOG_WRITES}; SAVEPOINT signoff_call; SET LOCAL signoff.tool = '{mode}'")
+        started = self.sql.execute(
+            f"{_CATALOG_WRITES}; RESET enable_seqscan; SAVEPOINT signoff_call; SET LOCAL signoff.tool = '{mode}'"
+        )
         [(self._catalog_writes,)] = started
 
     def end_call(self) -> None:

@@ -15,7 +15,9 @@ from signoff.persistence.sandbox.interface import NOT_YOURS, is_ours
 
 REFUSED = "SO001"
 """The SQLSTATE of a write to one of our tables."""
-LOG = """CREATE TEMP TABLE signoff_log (seq bigserial, relation oid, old text, new text) ON COMMIT DELETE ROWS"""
+LOG = """CREATE TEMP TABLE signoff_log (seq bigint GENERATED ALWAYS AS IDENTITY, relation oid, old text, new text)
+    ON COMMIT DELETE ROWS; GRANT INSERT ON signoff_log TO PUBLIC"""
+"""Only its own connection sees it. The grant is for a tool that takes another role."""
 
 _LOCK_MILLISECONDS = 100
 _WAIT_SECONDS = 600.0
@@ -55,7 +57,7 @@ class Relation(NamedTuple):
 
     @property
     def is_ours(self) -> bool:
-        return is_ours(self.name) or self.schema == "dbos"
+        return (is_ours(self.name) and self.name != "writes") or self.schema == "dbos"  # only SQLite's saver has that
 
 
 def protect_our_tables(sql: Sql) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from signoff.errors import DatabaseOpenError
 from signoff.persistence.sandbox.interface import Table, is_ours, quote
 from signoff.persistence.sqlite.definitions import index_parts
 
@@ -47,6 +48,8 @@ class Schema:
     """The tables at one version of the schema, by lower-case name."""
 
     def __init__(self, sql: sqlite3.Connection) -> None:
+        if sqlite3.sqlite_version_info < (3, 37):
+            raise DatabaseOpenError(f"Database tools need SQLite 3.37 or later, not {sqlite3.sqlite_version}.")
         self.version: int = sql.execute("PRAGMA schema_version").fetchone()[0]
         self._sql = dict(sql.execute("SELECT name, sql FROM sqlite_master WHERE type IN ('table', 'index')"))
         listed = [row[1:5] for row in sql.execute("PRAGMA main.table_list") if not is_ours(row[1])]

@@ -39,7 +39,6 @@ def transact(database: SqliteDatabase, purpose: Purpose, work: Callable[[Sandbox
             connection.close()
             raise
         connection.close()  # its triggers go with it
-    database.turn.holder = None  # the tool runs on another thread, and ambient.py refuses its second transaction
     sandbox = SqliteSandbox(pool, connection, schema, purpose)
     try:
         return work(sandbox)
@@ -56,6 +55,7 @@ class SqliteSandbox(SqliteGuard):
     ) -> None:
         super().__init__(pool, connection)
         self.began = time.time()
+        self.checks = connection
         self._schema = schema
         self._purpose = purpose
         self._watches: dict[str, Watch] = {}

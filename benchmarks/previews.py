@@ -1,0 +1,126 @@
+"""What a preview costs: by the size of the table, the number of tables, and the rows changed.
+
+`python -m benchmarks.previews` runs on SQLite, and with `--postgres` on a server of its own.
+"""
+
+import itertools
+import json
+import multiprocessing
+import resource
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from sqlalchemy import text
+
+from benchmarks.timing import measure, print_table, take_turns
+from signoff import ToolContext, open_database
+from signoff.tools.definition import define_tool
+from signoff.tools.outcome import Outcome
+from signoff.tools.transaction import Job, Preview, commit_call, try_round
+
+BULK_ROWS = 100_000
+COLUMNS = "id INTEGER PRIMARY KEY, customer TEXT, status TEXT, total INTEGER, note TEXT, updated_at TEXT"
+BULK = {
+    "update": "UPDATE orders SET total = total + 1, updated_at = CURRENT_TIMESTAMP",
+    "insert": f"INSERT INTO orders SELECT id + {BULK_ROWS}, customer, status, total, note, updated_at FROM orders",
+    "delete": "DELETE FROM orders",
+}
+
+
+def fill(location: str, *, rows: int, tables: int) -> str:
+    database = open_database(location)
+    with database.write() as sql:
+        for name in ("orders", *(f"other_{n}" for n in range(tables - 1))):
+            sql.execute(f"CREATE TABLE {name} ({COLUMNS})")
+        sql.execute(
+            f"WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows}) INSERT INTO orders "
+            "SELECT i, 'Customer ' || i, 'paid', i % 500, 'Leave it with the neighbour at number ' || i, NULL FROM n"
+        )
+    return location
+
+
+def job(location: str, statement: str) -> Job:
+    def change(ctx: ToolContext) -> str:
+        """Change the orders."""
+        ctx.session.execute(text(statement))
+        return "done"
+
+    tool = define_tool(change, effect="database", timeout=None)
+    context = ToolContext(database=open_database(location), thread_id="t", run_id="r", idempotency_key="k")
+    return tool, tool.validate({}), context
+
+
+def preview(call: Job, rows: int) -> Preview:
+    [found] = try_round(call[2].database, [call])
+    assert not isinstance(found, Outcome) and sum(found["counts"]["orders"].values()) == rows
+    return found
+
+
+def commit(call: Job, approved: Preview) -> None:
+    outcome = commit_call(call[2].database, call, approved=approved, before=lambda _: None, record=lambda *_: None)
+    assert isinstance(outcome, Outcome) and outcome.ok, outcome
+
+
+def small_changes(new_location: Callable[[], str]) -> None:
+    shapes = {"1,000 rows, 20 tables": (1_000, 20), "1,000,000 rows": (1_000_000, 20), "200 tables": (1_000, 200)}
+    cases: dict[str, Callable[[], object]] = {}
+    first, approved = {}, {}
+    preview(job(fill(new_location(), rows=1, tables=1), "DELETE FROM orders"), 1)  # pays for the imports
+    for name, (rows, tables) in shapes.items():
+        call = job(fill(new_location(), rows=rows, tables=tables), "UPDATE orders SET total = total + 1 WHERE id = 500")
+        cases[f"trial {name}"] = lambda call=call: approved.update(last=preview(call, 1))
+        cases[f"commit {name}"] = lambda call=call: commit(call, approved["last"])
+        first[name] = measure(cases[f"trial {name}"])[0]
+    timings = take_turns(cases, repeats=300, warmup=5)
+    base = timings[f"trial {next(iter(shapes))}"]
+    print_table(
+        ["One row changed in", "Trial CPU ms", "Wall ms", "Ratio (target: about 1)", "Commit CPU ms", "First trial ms"],
+        (
+            [name, trial.cpu, trial.wall, trial.cpu / base.cpu, timings[f"commit {name}"].cpu, first[name]]
+            for name in shapes
+            for trial in [timings[f"trial {name}"]]
+        ),
+    )
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def large_change(location: str, statement: str) -> list[float]:
+    """In a new process, whose peak memory is then this change's."""
+    preview(job(location, "DELETE FROM orders WHERE id = 1"), 1)
+    before, call, approved = peak_megabytes(), job(location, statement), {}
+    trial, _ = measure(lambda: approved.update(preview(call, BULK_ROWS)))
+    recheck, _ = measure(lambda: commit(call, approved))
+    return [trial / 1e3, recheck / 1e3, peak_megabytes() - before, len(json.dumps(approved)) / 1e3]
+
+
+def large_changes(new_location: Callable[[], str]) -> None:
+    # A fork server's children do not inherit this process's peak.
+    with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
+        rows = [
+            [name, *pool.apply(large_change, (fill(new_location(), rows=BULK_ROWS, tables=1), statement))]
+            for name, statement in BULK.items()
+        ]
+    print_table([f"{BULK_ROWS:,} rows", "Trial CPU s", "Commit CPU s", "Added MB (target: 50)", "Stored kB"], rows)
+
+
+def main() -> None:
+    with ExitStack() as stack:
+        if "--postgres" in sys.argv:
+            from tests.postgres import Server
+
+            print("CPU is the client's. The server's own work shows in the wall time.\n")
+            new_location = stack.enter_context(Server()).create_database
+        else:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            new_location = (f"{folder}/{number}.sqlite" for number in itertools.count()).__next__
+        small_changes(new_location)
+        large_changes(new_location)
+
+
+if __name__ == "__main__":
+    main()
