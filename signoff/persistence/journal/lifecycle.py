@@ -10,6 +10,7 @@ from signoff.persistence.journal.entries import Entry, append, stamp
 from signoff.persistence.journal.log import Call, Run, RunLog
 
 MAY_HAVE_HAPPENED = "The call was started, and may or may not have taken effect. Check before repeating it."
+_UNIQUE_VIOLATION = "23505"
 _INSERT = f"""INSERT INTO signoff_runs ({runs.COLUMNS}) VALUES ({", ".join("?" * len(runs.COLUMNS.split()))})
     ON CONFLICT DO NOTHING"""
 
@@ -28,13 +29,19 @@ def begin(sql: Sql, run: Run, preset: str, start: dict[str, Any]) -> Entry:
 
 def take(sql: Sql, run: Run, claim: str) -> Entry:
     """Claim a run that had no live owner when `run` was read, and reopen it if it failed."""
-    taken = sql.execute(
-        """UPDATE signoff_runs SET owner = ?, status = 'running', ready = 0, ended_at = NULL
-        WHERE id = ? AND status = ? AND coalesce(owner, '') = ? AND (status != 'failed' OR NOT EXISTS (
-            SELECT 1 FROM signoff_runs other WHERE other.thread_id = ? AND other.checkpoint_ns = ?
-            AND other.seq > signoff_runs.seq))""",
-        (claim, run.id, run.status, run.owner or "", run.thread_id, run.checkpoint_ns),
-    )
+    try:
+        taken = sql.execute(
+            """UPDATE signoff_runs SET owner = ?, status = 'running', ready = 0, ended_at = NULL
+            WHERE id = ? AND status = ? AND coalesce(owner, '') = ? AND (status != 'failed' OR NOT EXISTS (
+                SELECT 1 FROM signoff_runs other WHERE other.thread_id = ? AND other.checkpoint_ns = ?
+                AND other.seq > signoff_runs.seq))""",
+            (claim, run.id, run.status, run.owner or "", run.thread_id, run.checkpoint_ns),
+        )
+    except Exception as error:
+        # On PostgreSQL a newer run that has yet to commit shows only here, in the index of unfinished runs.
+        if getattr(error, "sqlstate", None) == _UNIQUE_VIOLATION:
+            raise busy(run) from None
+        raise
     if not taken.rowcount:
         raise busy(runs.get(sql, run.id))
     return append(sql, run.thread_id, run.id, "resume", {})
