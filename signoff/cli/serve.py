@@ -26,6 +26,9 @@ def serve(
             help="Announce each approval there, signed with $SIGNOFF_WEBHOOK_SECRET.",
         ),
     ] = None,
+    workers: Annotated[
+        bool, typer.Option("--workers", help="Hand new turns to `signoff worker` processes. It needs PostgreSQL.")
+    ] = False,
 ) -> None:
     """Serve the approvals inbox and the HTTP API, and resume every run that is decided or has lost its process.
 
@@ -44,7 +47,7 @@ def serve(
 
     announce = Webhook(webhook, os.environ.get("SIGNOFF_WEBHOOK_SECRET", "")) if webhook else None
     served = pipeline()
-    app = create_app(served, webhook=announce)
+    app = create_app(served, webhook=announce, workers=workers)
     with _listen(host, port) as listener:
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/"

@@ -22,7 +22,7 @@ from signoff.nodes.invocation import Invocation
 from signoff.persistence.journal import claims, lifecycle, queued, runs
 from signoff.persistence.journal.log import Run
 from signoff.pipeline.pipeline import AgentPipeline
-from signoff.workers.live import Broadcast
+from signoff.workers.broadcast import Broadcast
 from signoff.workers.pacing import Draining, Pacer
 
 MAX_ATTEMPTS = 5

@@ -11,10 +11,11 @@ from signoff.persistence.database import Database
 from signoff.persistence.journal.entries import new_id
 
 _log = logging.getLogger("signoff.worker")
-# A worker's process takes a new name after some lost connections, while claims in the old one may go on.
-_BEAT = """WITH earlier AS (UPDATE signoff_workers SET seen_at = now() WHERE name = ? AND process != ?)
-    INSERT INTO signoff_workers (name, process, seen_at) VALUES (?, ?, now())
+_BEAT = """INSERT INTO signoff_workers (name, process, seen_at) VALUES (?, ?, now())
     ON CONFLICT (process) DO UPDATE SET name = excluded.name, seen_at = now()"""
+# A worker's process takes a new name after a failed write, while claims in the old one may go on. Each has a row.
+_AGES = """SELECT name, process, extract(epoch FROM now() - seen_at)::float8,
+    extract(epoch FROM now() - max(seen_at) OVER (PARTITION BY name))::float8 FROM signoff_workers"""
 
 
 class Roster:
@@ -47,15 +48,19 @@ class Roster:
     def gone(self, processes: set[str], workers: set[str]) -> tuple[set[str], set[str]]:
         """Those of these processes, and of these workers, that have died or frozen."""
         with self._database.read() as sql:
-            query = "SELECT name, process, extract(epoch FROM now() - seen_at)::float8 FROM signoff_workers"
-            rows = [row for row in sql.execute(query).fetchall() if row[0] in workers or row[1] in processes]
+            rows = [row for row in sql.execute(_AGES).fetchall() if row[0] in workers or row[1] in processes]
         # Silence counts only while this worker could have heard a beat. After an outage everyone looks late.
         now = time.monotonic()
         heard = now - self._in_touch_since if now - self._last_beat < self._timeout / 2 else 0.0
         if heard < self._timeout / 5:
             return set(), set()
-        there = [(name, process) for name, process, age in rows if self._is_there(process, min(age, heard))]
-        others = processes - {process for _, process, _ in rows}  # someone has resumed a submitted run by hand
+        there = [
+            (name, process)
+            for name, process, age, silence in rows
+            # A live process is without its lock for a moment after a lost connection.
+            if age < self._timeout / 5 or (min(silence, heard) < self._timeout and self._database.is_alive(process))
+        ]
+        others = processes - {row[1] for row in rows}  # someone has resumed a submitted run by hand
         processes = processes - {process for _, process in there} - set(filter(self._database.is_alive, others))
         return processes, workers - {name for name, _ in there}
 
@@ -63,14 +68,10 @@ class Roster:
         with self._database.write() as sql:
             sql.execute("DELETE FROM signoff_workers WHERE seen_at < now() - interval '1 day'")
 
-    def _is_there(self, process: str, silence: float) -> bool:
-        # A live process is without its lock for a moment after a lost connection.
-        return silence < self._timeout / 5 or (silence < self._timeout and self._database.is_alive(process))
-
     def _beat(self) -> None:
         process = self._database.owner()
         with self._database.read() as sql:  # no transaction, whose lock a freeze could keep
-            sql.execute(_BEAT, (self.name, process, self.name, process))
+            sql.execute(_BEAT, (self.name, process))
         now = time.monotonic()
         if now - self._last_beat >= self._timeout / 2:
             self._in_touch_since = now

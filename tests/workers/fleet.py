@@ -26,23 +26,25 @@ def until(look, seconds=90):
 class Fleet(ExitStack):
     """Use it in a `with`. `timeout=None` leaves the workers' settings as users get them."""
 
+    app = Path(__file__).with_name("app.py")
+
     def __init__(self, url, folder, *, timeout=4, **endpoint):
         super().__init__()
         self.url, self.folder, self._timeout = url, Path(folder), timeout
         self.pipeline = AgentPipeline(url)
         self.workers = []
         self.endpoint = self.enter_context(Endpoint(_reply, **endpoint))
+        self.model_url = self.endpoint.url
         self.callback(self.kill_all)
         self.sql("CREATE TABLE payments (run_id text)")
         self.preset = AgentPreset(apid="till", prompt="You run the till.", llm_level=1, tools=TOOLS)
         AgentPresetManager(url).add_agent_preset(self.preset)
 
     def spawn(self, *options):
-        env = {**os.environ, "FLEET_FOLDER": str(self.folder), "FLEET_MODEL": self.endpoint.url}
+        env = {**os.environ, "FLEET_FOLDER": str(self.folder), "FLEET_MODEL": self.model_url}
         if self._timeout:
             env["FLEET_FROZEN_SECONDS"], options = str(self._timeout), ("--timeout", str(self._timeout), *options)
-        app = Path(__file__).with_name("app.py")
-        command = [sys.executable, "-m", "signoff", "--db", self.url, "--app", app, "worker", *options]
+        command = [sys.executable, "-m", "signoff", "--db", self.url, "--app", self.app, "worker", *options]
         with open(self.folder / "workers.log", "ab") as log:
             self.workers.append(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=log))
         return self.workers[-1]

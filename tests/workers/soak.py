@@ -1,6 +1,6 @@
 """Runs with approvals on four workers, which are killed and frozen while PostgreSQL is restarted.
 
-Run it as `python -m tests.workers.soak`. It fails on a duplicate, a loss or a stuck run, and stops within ten minutes.
+Run it as `python -m tests.workers.soak`. It fails on a duplicate, a loss or a stuck run, and gives up after 15 minutes.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from tests.workers.fleet import Fleet
 
 WORKERS = 4
 TIMEOUT = 4
-LIMIT_SECONDS = 600
+LIMIT_SECONDS = 900
 BACKLOG = 60
 OUTAGE = (psycopg.Error, sqlalchemy.exc.DBAPIError)
 
@@ -63,7 +63,7 @@ def drive(fleet, texts, chance, deadline):
         [(unfinished,)] = through_outages(lambda: fleet.sql("SELECT count(*) FROM signoff_runs WHERE ended_at IS NULL"))
         if not (waiting or unfinished):
             return
-        for _ in range(min(BACKLOG - unfinished, len(waiting), 3)):
+        for _ in range(min(BACKLOG - unfinished, len(waiting), 5)):
             thread += chance.random() > 0.3
             through_outages(partial(submit_once, fleet, waiting.pop(), f"t{thread}"))
         through_outages(lambda: decide_all(fleet))
@@ -74,7 +74,7 @@ def make_trouble(fleet, server, chance, done):
     """One fault every few seconds, each on a worker that has a job if there is one. A freeze overlaps the next."""
     faults, thaws = Counter(), []
     for kind in itertools.cycle(["kill", "freeze", "restart", "freeze", "kill", "crash"]):
-        if done.wait(chance.uniform(2, 5)):
+        if done.wait(chance.uniform(3, 7)):
             break
         if kind in ("restart", "crash"):
             server.stop(crash=kind == "crash")

@@ -1,7 +1,7 @@
 """Submitted runs: waiting their turn, starting, and changing hands between workers."""
 
 from signoff.persistence.database import Sql
-from signoff.persistence.journal import claims, entries, runs
+from signoff.persistence.journal import claims, entries, lifecycle, runs
 from signoff.persistence.journal.log import Run
 
 _NO_PROGRESS = ("start", "resume", "intent", "lost")
@@ -30,6 +30,17 @@ def start(sql: Sql, run: Run, preset: str | None = None) -> entries.Entry:
         raise claims.busy(run)
     run.status = "running"
     return entries.append(sql, run.thread_id, run.id, "start", {"id": run.id})
+
+
+def reopen(sql: Sql, run: Run) -> None:
+    """Give a failed run back to the workers. Letting go of it is what queues its job."""
+    lifecycle.take(sql, run, "reopening")
+    lifecycle.release(sql, runs.load(sql, run.id), may_pause=False)
+
+
+def last_entry(sql: Sql, thread_id: str) -> int:
+    query = "SELECT coalesce(max(seq), 0) FROM signoff_journal WHERE thread_id = ?"
+    return int(sql.execute(query, (thread_id,)).fetchall()[0][0])
 
 
 def fruitless_attempts(sql: Sql, run_id: str) -> int:

@@ -67,7 +67,7 @@ async def cancel_run(request: Request, thread_id: Id) -> AgentPipelineResult:
 async def resume_run(request: Request, thread_id: Id) -> AgentPipelineResult:
     """Try a failed run again. Decided and broken runs need no request: the server resumes them."""
     service = await _seeing(request, thread_id)
-    if not (service.dispatcher and await off_loop(service.dispatcher.retry, thread_id)):
+    if service.dispatcher is None or not await off_loop(service.dispatcher.retry, thread_id):
         await service.launcher.resume(thread_id)
     return await off_loop(service.pipeline.status, thread_id)
 

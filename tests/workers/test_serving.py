@@ -1,0 +1,76 @@
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from signoff import AgentPipeline, AgentPreset, AgentPresetManager, InvalidInputError, LLMApiConfig, LLMApiConfigManager
+from signoff.persistence.tokens import create_token
+from signoff.server import create_app
+from tests.server.harness import Client, frames, said, types, until
+
+
+@pytest.fixture(scope="module")
+def client(pair):
+    """Of a server that has no --app, so that it could run nothing itself."""
+    token = create_token(pair.pipeline.database, "mei", "approver")
+    command = [sys.executable, "-m", "signoff", "--db", pair.url, "--json", "serve", "--workers", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            with Client(json.loads(server.stdout.readline())["url"], token) as made:
+                yield made
+        finally:
+            server.kill()
+
+
+@contextmanager
+def turn(client, thread, text, apid="till"):
+    with client.stream("POST", f"/api/threads/{thread}/runs", json={"apid": apid, "text": text}) as response:
+        yield frames(response)
+
+
+def test_workers_need_postgresql(sqlite_database):
+    with pytest.raises(InvalidInputError, match="Workers need PostgreSQL"):
+        create_app(AgentPipeline(sqlite_database), workers=True)
+
+
+def test_run_pauses_on_a_worker_and_streams_on_after_the_decision(pair, client):
+    with turn(client, "served", "pay") as stream:
+        first = list(stream)
+    assert types(first) == ["run_start", "step_start", "step_end", "approval_requested", "run_end"]
+    assert client.post("/api/threads/served/runs", json={"apid": "till", "text": "More"}).status_code == 409
+    [approval] = first[-1].event["result"]["approvals"]
+    client.post(f"/api/approvals/{approval['id']}/approve").raise_for_status()
+    rest = client.events("served", first[-1].id)
+    assert [kind for kind in types(rest) if kind != "text"] == [
+        *("approval_decided", "run_start", "tool_start", "tool_end", "step_start", "step_end", "run_end")
+    ]
+    assert said(rest) == "Done: pay"
+    assert pair.payments(pair.pipeline.status("served")) == 1
+
+
+def test_text_and_calls_show_before_the_journal_has_them(pair, client):
+    text = "hold " + "and 慢慢 " * 60
+    with turn(client, "live", text) as stream:
+        seen = until(stream, "tool_start")
+        run = pair.pipeline.status("live")
+        pair.open_gate(run)
+        seen += until(stream, "text")
+    assert 0 < len(said(seen)) < len(text)  # the journal only has whole replies
+    seen += client.events("live", seen[-1].id)
+    assert said(seen) == f"Done: {text}"
+    assert (types(seen).count("tool_start"), types(seen).count("step_start"), types(seen)[-1]) == (1, 2, "run_end")
+
+
+def test_failure_on_a_worker_ends_the_stream_and_can_be_tried_again(pair, client):
+    AgentPresetManager(pair.url).add_agent_preset(AgentPreset(apid="odd", prompt="Try.", llm_level=3, tools=[]))
+    assert client.post("/api/threads/odd/runs", json={"apid": "none", "text": "Hi"}).is_client_error
+    with turn(client, "odd", "Hi", apid="odd") as stream:
+        failed = list(stream)
+    assert types(failed) == ["run_start", "run_error"]
+    assert "level 3" in failed[-1].event["error"]
+    level = LLMApiConfig(level=3, base_url=pair.endpoint.url, api_key="made-up", model_name="scripted")
+    LLMApiConfigManager(pair.url).upsert_config(level)
+    assert client.post("/api/threads/odd/resume").status_code == 202
+    assert said(client.events("odd", failed[-1].id)) == "Done: Hi"
