@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import date, time
 from decimal import Decimal
@@ -34,6 +35,30 @@ def loads(text: str | bytes) -> Any:
     except (ValueError, TypeError):
         # The fast parser stops at 4,300 digits, 200 levels and lone surrogates.
         return json.loads(text, parse_int=lambda digits: int(Decimal(digits)))
+
+
+def loads_exact(text: str) -> Any:
+    """`loads`, with a `Decimal` for each number that no float is written as, such as 129.00."""
+    return json.loads(text, parse_int=lambda digits: int(Decimal(digits)), parse_float=_float_or_decimal)
+
+
+def _float_or_decimal(digits: str) -> float | Decimal:
+    return float(digits) if dumps(float(digits)) == digits else Decimal(digits)
+
+
+def portable(value: Any, depth: int = 100) -> Any:
+    """Parsed JSON as any checkpointer and provider can carry it: outsize integers and deep nests become text."""
+    if isinstance(value, dict | list) and not depth:
+        return "..."
+    if isinstance(value, dict):
+        return {well_formed(key): portable(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [portable(item, depth - 1) for item in value]
+    if isinstance(value, int) and value.bit_length() > 63:
+        return dumps(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return well_formed(value) if isinstance(value, str) else value
 
 
 def clean(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, computed_field, field_serializer
 
-from signoff.encoding import dumps, loads
+from signoff.encoding import dumps, loads_exact
 from signoff.questions import Approval
 
 
@@ -64,6 +64,15 @@ class ToolCall(BaseModel):
     call_id: str
 
 
+def _exact_json(value: Any) -> Any:
+    """Decimals become floats, or stay to be written as text where a float would round them."""
+    if isinstance(value, dict):
+        return {key: _exact_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_exact_json(item) for item in value]
+    return float(value) if isinstance(value, Decimal) and Decimal(repr(float(value))) == value else value
+
+
 class ToolResult(BaseModel):
     """What came of a call."""
 
@@ -77,7 +86,7 @@ class ToolResult(BaseModel):
 
     @field_serializer("content", when_used="json")
     def _as_the_model_saw_it(self, content: Any) -> Any:
-        return loads(dumps(content))
+        return _exact_json(loads_exact(dumps(content)))
 
 
 class AgentPipelineResult(BaseModel):

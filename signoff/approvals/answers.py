@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from signoff.approvals.decisions import Ballot
-from signoff.encoding import dumps, loads
+from signoff.encoding import dumps, loads, portable
 from signoff.errors import ApprovalClosedError, InvalidInputError
 from signoff.limits import MAX_ID_CHARS
 from signoff.questions import Approval, Change
@@ -62,7 +62,7 @@ def interrupt_payload(approvals: Sequence[Approval], note: str | None) -> dict[s
         }
         for approval in approvals
     ]
-    return {"action_requests": requests, "review_configs": reviews}
+    return {"action_requests": portable(requests), "review_configs": reviews}
 
 
 def _describe(approval: Approval, note: str | None) -> str:

@@ -7,6 +7,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.graph import END
 from langgraph.types import Command
 
+from signoff.encoding import portable
 from signoff.nodes.invocation import Invocation, Overtaken
 from signoff.nodes.routing import next_node
 from signoff.nodes.window import Window
@@ -89,6 +90,6 @@ def _update(invocation: Invocation, state: State) -> dict[str, Any]:
     now = {
         "status": log.ending or ("awaiting_approval" if waiting else "running"),
         "pause": {"shown": invocation.shown, "note": invocation.note} if waiting else None,
-        "structured_response": log.end and log.end.data.get("output"),
+        "structured_response": log.end and portable(log.end.data.get("output")),
     }
     return invocation.window.update() | {key: value for key, value in now.items() if state.get(key) != value}

@@ -57,6 +57,26 @@ def test_tool_result_is_the_tools_own_value_and_the_model_gets_exact_json(desk):
     assert json.loads(result.model_dump_json())["tool_result"]["content"]["day"] == "2027-01-02"
 
 
+def test_a_stored_result_keeps_its_digits(desk):
+    value = [Decimal("129.00"), Decimal("0.1234567890123456789"), 0.1, 1e22]
+    desk.define(lambda: value, name="sums", effect="read")
+    desk.agent(call("sums"), "ok").run("Hi", "t")
+    stored = desk.pipeline.status("t").tool_result
+    assert repr(stored.content) == repr(value)
+    assert json.loads(stored.model_dump_json())["content"] == [129, "0.1234567890123456789", 0.1, 1e22]
+
+
+@pytest.mark.parametrize("value", [str(10**30), "[" * 60 + "]" * 60, "[" * 250 + "]" * 250, "[" * 5000, r'"\ud800"', "NaN"], ids=range(6))  # fmt: skip  # noqa: E501
+def test_awkward_arguments_survive_the_checkpoint(desk, value):
+    desk.define(lambda value: desk.sent.append(value), name="keep")
+    agent = desk.agent(Call("keep", f'{{"value": {value}}}'), "ok", "Still here.")
+    for approval in agent.run("Hi", "t").approvals:
+        desk.approvals.approve(approval.id, by="mei")
+        desk.pipeline.resume("t")
+        assert desk.sent == [approval.args["value"]]
+    assert agent.run("Again", "t").model_dump_json() and len(desk.told) == 1
+
+
 def test_threads_keep_their_own_conversations(desk):
     agent = desk.agent("one", "two", "three")
     agent.run("first", "a")

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import orjson
-
+from signoff.encoding import loads, portable
 from signoff.persistence.journal.entries import Entry, new_id, stamp
 from signoff.questions import Approval
 
@@ -76,8 +75,8 @@ class Call:
     def args(self) -> dict[str, Any]:
         """The arguments for display and for the transcript, where they must be a JSON object."""
         try:
-            args = orjson.loads(self.arguments)
-        except ValueError:
+            args = portable(loads(self.arguments))
+        except (ValueError, RecursionError):
             return {}
         return args if isinstance(args, dict) else {}
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from signoff import events
-from signoff.encoding import loads
+from signoff.encoding import loads_exact
 from signoff.persistence.database import Sql
 from signoff.persistence.journal import runs
 from signoff.persistence.journal.entries import Bill, Entry
@@ -73,7 +73,7 @@ def _tool_result(call: Call, entry: Entry | None) -> ToolResult:
     data = entry.data
     if "error" in data:
         return ToolResult(name=call.name, ok=False, error=data["error"], error_type=data["error_type"])
-    return ToolResult(name=call.name, ok=True, content=loads(data["text"]) if data.get("json") else data["text"])
+    return ToolResult(name=call.name, ok=True, content=loads_exact(data["text"]) if data.get("json") else data["text"])
 
 
 def tool_start(log: RunLog, call: Call, at: datetime) -> events.ToolStart:
