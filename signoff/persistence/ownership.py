@@ -65,7 +65,8 @@ def claim(database: Database, thread_id: str, owner: str) -> bool:
     """Whether the thread is this owner's. It becomes theirs if nobody, from Python or here, has ever used its id."""
     with database.read() as sql:
         known = owner_of(sql, thread_id)
-    if known is None:
+    # A user's own graph may keep a thread in this database that the journal knows nothing of.
+    if known is None and not database.checkpointer.get_tuple({"configurable": {"thread_id": thread_id}}):
         with database.write() as sql:
             statement = f"INSERT INTO signoff_threads SELECT ?, ? WHERE {_UNUSED} ON CONFLICT DO NOTHING"
             sql.execute(statement, (thread_id, owner, *[thread_id] * len(_TRACES)))

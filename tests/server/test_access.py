@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langgraph.graph import START, MessagesState, StateGraph
 
 from signoff.persistence.tokens import revoke_tokens
 from tests.server.harness import Client, frames, payments
@@ -44,7 +45,9 @@ def test_nobody_posts_into_or_erases_the_thread_of_another(person, sam, mei, pip
     pipeline.agent("bank").run("hello", "pythons")
     pipeline.agent("bank").run('pay {"amount": 2}', "erased")
     pipeline.delete_thread("erased")  # its approval stays
-    for thread in ("kims", "pythons", "erased"):
+    graph = StateGraph(MessagesState).add_sequence([("idle", lambda state: {})]).add_edge(START, "idle")
+    graph.compile(pipeline.database.checkpointer).invoke({"messages": []}, {"configurable": {"thread_id": "graphs"}})
+    for thread in ("kims", "pythons", "erased", "graphs"):
         for client in (sam, mei):
             assert client.post(f"/api/threads/{thread}/runs", json={"apid": "bank", "text": "hi"}).status_code == 403
         assert {sam.post(f"/api/threads/{thread}/{verb}").status_code for verb in ("cancel", "resume")} == {404}
