@@ -24,7 +24,7 @@ class _Seen(NamedTuple):
     checksum: int = 0
 
     def plus(self, text: str) -> "_Seen":
-        return _Seen(self.length + len(text), zlib.crc32(clean(text).encode(), self.checksum))
+        return _Seen(self.length + len(text), zlib.crc32(text.encode(), self.checksum))
 
 
 class Cursor:
@@ -51,6 +51,8 @@ class Cursor:
 
     def advance(self, event: Event) -> Iterator[Event]:
         """What is new to the client in an event that comes after `seq`. At each, the cursor stands just past it."""
+        if isinstance(event, Text | Reasoning) and (stored := clean(event.text)) != event.text:
+            event = event.model_copy(update={"text": stored})
         if isinstance(event, StepStart) and self._step:
             self._again, self._held = event, []
             self._missing = {kind: seen.length for kind, seen in self._step.items()}

@@ -1,5 +1,6 @@
 """The events of a run that this process is running, for any number of readers who come and go."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from signoff.events import Event, RunEnd, RunError, RunStart, ToolEnd, ToolStart
@@ -7,6 +8,9 @@ from signoff.server.pulse import Pulse
 
 Batches = AsyncIterator[list[Event]]
 """Events as they become known. An empty batch comes about every second while there are none."""
+
+# Events that come within one frame of a screen go out in one write, which costs far less than one each.
+_GATHER_SECONDS = 0.016
 
 
 class Relay:
@@ -18,17 +22,25 @@ class Relay:
         self.closed = False
         self._events: list[Event] = [start]
         self._pulse = pulse
+        self._gathering = False
 
     def put(self, event: Event) -> None:
         if self.closed or (event.seq and event.seq <= self.last):
             return
         self.last = event.seq or self.last
         self._events.append(event)
-        self.closed = isinstance(event, RunEnd | RunError)
-        self._pulse.fire(self)
+        if isinstance(event, RunEnd | RunError):
+            self.close()
+        elif not self._gathering:
+            self._gathering = True
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._wake_readers)
 
     def close(self) -> None:
         self.closed = True
+        self._wake_readers()
+
+    def _wake_readers(self) -> None:
+        self._gathering = False
         self._pulse.fire(self)
 
     async def read(self, after: int = 0) -> Batches:

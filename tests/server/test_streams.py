@@ -1,12 +1,14 @@
+import json
 import threading
 from collections import Counter
 
 import pytest
 
-from signoff import AgentPipeline, llm_registry, register_llm
+from signoff import AgentPipeline, AgentPreset, AgentPresetManager, llm_registry, register_llm
 from signoff.persistence.tokens import create_token
 from signoff.server import create_app
-from signoff.testing import Endpoint, HttpError, Raw, ScriptedModel
+from signoff.testing import Call, Endpoint, HttpError, Raw, ScriptedModel, call
+from signoff.tools.definition import define_tool
 from tests.server.harness import ANSWER, TOOLS, Client, chunk, frames, gates, install, obey, said, serving, types, until
 
 
@@ -152,3 +154,18 @@ def test_any_thread_id_works(sam, thread):
 def test_an_id_that_no_event_had_is_refused(sam):
     sam.say("t", "hello")
     assert sam.get("/api/threads/t/events", headers={"last-event-id": "soon"}).status_code == 422
+
+
+def test_what_json_libraries_stumble_on_does_not_break_a_stream(location):
+    def odd() -> dict:
+        """Return odd values."""
+        return {"deep": json.loads("[" * 220 + "]" * 220), "huge": 10**5000, "half": "\ud83d", "nan": float("nan")}
+
+    install(location)
+    AgentPresetManager(location).upsert_agent_preset(AgentPreset(apid="bank", prompt="", llm_level=1, tools=["odd"]))
+    replies = [Call("odd", '{"a": "\\ud83d"}'), call("odd"), "Half \ud83d a pair."]
+    pipeline = AgentPipeline(location, llm_client=ScriptedModel(replies), tools=[define_tool(odd, effect="read")])
+    with serving(create_app(pipeline)) as url, Client(url, create_token(pipeline.database, "sam")) as sam:
+        live = sam.post("/api/threads/t/runs", json={"apid": "bank", "text": "hi"})
+        for response in (live, sam.get("/api/threads/t/events"), sam.get("/api/runs")):
+            assert "Half \ufffd a pair." in response.text and "1" + "0" * 5000 in response.text
