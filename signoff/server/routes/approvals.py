@@ -1,9 +1,12 @@
 """The inbox: what waits, what was decided, and deciding as the person who is logged in."""
 
+from collections.abc import Callable
+from typing import Any
+
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 
-from signoff.approvals.decisions import Ballot, cast
+from signoff.approvals.inbox import Inbox
 from signoff.persistence.journal import approvals
 from signoff.questions import Approval
 from signoff.server import streams
@@ -13,6 +16,7 @@ from signoff.threads import off_loop
 from signoff.tools.arguments import parse_arguments
 
 router = APIRouter(prefix="/api/approvals", tags=["approvals"])
+_Voter = dict[str, Any]
 
 
 @router.get("")
@@ -40,12 +44,7 @@ async def inbox_events(request: Request) -> StreamingResponse:
 @router.post("/batch")
 async def approve_batch(request: Request, vote: ApproveBatch) -> list[Approval]:
     """Vote for all of these or none. Approvals of the tier `single` are refused."""
-    user, digests = caller(request)[1], vote.digests or {}
-    ballots = [
-        Ballot(approval_id=id, verdict="approve", by=user.name, roles=user.roles, digest=digests.get(id), in_batch=True)
-        for id in dict.fromkeys(vote.ids)
-    ]
-    return await _cast(request, *ballots)
+    return await _decide(request, lambda inbox, who: inbox.approve_batch(vote.ids, digests=vote.digests, **who))
 
 
 @router.get("/{id}")
@@ -60,27 +59,21 @@ async def approve(request: Request, id: Id, vote: Approve | None = None) -> Appr
 
     After an edit of a database tool's call, the answer is a new approval, which shows the new rows.
     """
-    user, vote = caller(request)[1], vote or Approve()
-    # FastAPI's parser rounds long decimals to floats.
-    args = vote.args and (await off_loop(parse_arguments, (await request.body()).decode(errors="replace")))["args"]
-    ballot = Ballot(
-        approval_id=id,
-        verdict="approve",
-        by=user.name,
-        roles=user.roles,
-        args=args,
-        reason=vote.reason,
-        digest=vote.digest,
-    )
-    return (await _cast(request, ballot))[0]
+    given, body = vote or Approve(), await request.body()
+
+    def decide(inbox: Inbox, who: _Voter) -> list[Approval]:
+        # Read again, since FastAPI's parser rounds long decimals to floats.
+        args = given.args and parse_arguments(body.decode(errors="replace"))["args"]
+        return [inbox.approve(id, args=args, reason=given.reason, digest=given.digest, **who)]
+
+    return (await _decide(request, decide))[0]
 
 
 @router.post("/{id}/reject")
 async def reject(request: Request, id: Id, vote: Reject | None = None) -> Approval:
     """Refuse a call. The model is told the reason."""
-    user, reason = caller(request)[1], vote.reason if vote else None
-    ballot = Ballot(approval_id=id, verdict="reject", by=user.name, roles=user.roles, reason=reason)
-    return (await _cast(request, ballot))[0]
+    reason = vote.reason if vote else None
+    return (await _decide(request, lambda inbox, who: [inbox.reject(id, reason=reason, **who)]))[0]
 
 
 async def _page(
@@ -93,9 +86,9 @@ async def _page(
     return Page[Approval].of(found, limit, lambda approval: approval.id)
 
 
-async def _cast(request: Request, *ballots: Ballot) -> list[Approval]:
+async def _decide(request: Request, decide: Callable[[Inbox, _Voter], list[Approval]]) -> list[Approval]:
     service, user = caller(request)
     user.require_approver()
-    decided = await off_loop(cast, service.database, ballots, lambda log: service.pipeline.runner.gate_of(log))
+    decided = await off_loop(decide, service.pipeline.approvals, {"by": user.name, "roles": user.roles})
     service.changed(*(approval.thread_id for approval in decided))
     return decided
