@@ -7,11 +7,13 @@ import threading
 from pathlib import Path
 
 import pytest
+from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 
 import signoff.server
 from signoff.persistence.tokens import revoke_tokens
-from tests.server.harness import ANSWER, PAY, eventually, gates, payments
+from signoff.server import User, mount
+from tests.server.harness import ANSWER, PAY, eventually, gates, payments, serving
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 expect.set_options(timeout=20_000)
@@ -206,6 +208,17 @@ def test_text_stays_text_and_fits_a_dark_chinese_phone(visit, mei):
     press(page, "English")
     expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
     assert page.evaluate(background) != dark
+
+
+def test_the_console_works_under_the_path_and_login_of_another_app(browser, pipeline, location):
+    parent = FastAPI()
+    mount(parent, "/agents", pipeline, login=lambda request: User("ann", ["approver"]))
+    pipeline.agent("bank").run(PAY)
+    with serving(parent) as url, browser.new_page(locale="en-US") as page:
+        page.goto(f"{url}/agents")
+        press(page, "Approve")
+        eventually(lambda: payments(location))
+        expect(page.get_by_role("button", name="Log out")).to_have_count(0)
 
 
 def test_both_languages_have_every_phrase():

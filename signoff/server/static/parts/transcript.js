@@ -1,6 +1,6 @@
 // Events as a conversation. Live streams, reloads and replays all come through here, so they look the same.
 
-import { fill, h, icon, link } from "../lib/dom.js";
+import { fill, h, icon, link, settle } from "../lib/dom.js";
 import { pill, spent } from "../lib/format.js";
 import { t } from "../lib/words.js";
 import { Card } from "./card.js";
@@ -39,6 +39,7 @@ export class Transcript {
         return run.calls.get(event.call_id)?.(event);
       case "approval_requested":
         run.timeline = null;
+        settle(run.body); // its buttons may land where those of the last card were
         this.#cards.set(event.approval.id, new Card(event.approval, { inChat: true }));
         return run.body.append(this.#cards.get(event.approval.id).element);
       case "approval_decided":
