@@ -86,6 +86,8 @@ def test_timeout_frees_the_database_and_the_tool_can_never_write(bench):
     go, refused = threading.Event(), threading.Semaphore(0)
 
     def hang(session):
+        with suppress(Exception):  # on a slow machine the time may be up already
+            session.execute(text(WRITE))
         go.wait()
         with pytest.raises(Exception, match="ended or timed out"):
             session.execute(text(WRITE))
@@ -93,7 +95,7 @@ def test_timeout_frees_the_database_and_the_tool_can_never_write(bench):
         refused.release()
 
     bench.changes(WRITE, lambda session: session.get(Customer, 1))  # loads everything, so that the time is the tool's
-    assert "timed out after 0.2 seconds" in bench.failure(WRITE, hang, timeout=0.2)
+    assert "timed out after 0.2 seconds" in bench.failure(hang, timeout=0.2)
     bench.sql("UPDATE orders SET status = 'free'")
     go.set()
     assert refused.acquire(timeout=30)

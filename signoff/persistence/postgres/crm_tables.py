@@ -17,7 +17,8 @@ def add_search(connection: Connection, kind: str, key_type: str, sources: Mappin
     name = f"signoff_search_{kind}"
     run = connection.exec_driver_sql
     run(f"CREATE TABLE {name} (position bigint PRIMARY KEY, row_key {key_type} UNIQUE, terms text, lexemes tsvector)")
-    run(f"CREATE INDEX {name}_lexemes ON {name} USING gin (lexemes)")
+    # Every search reads the whole list of entries that await merging, which is 4 MB by default.
+    run(f"CREATE INDEX {name}_lexemes ON {name} USING gin (lexemes) WITH (gin_pending_list_limit = 256)")
     run(f"CREATE TABLE {name}_queue (id bigserial PRIMARY KEY, row_key {key_type} NOT NULL)")
     for table, (key, columns) in sources.items():
         note = f"INSERT INTO {name}_queue (row_key)"

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from signoff.persistence.search import Query
 
+_NEAR_ROWS = 1_000
 _LEXEME_CHARS = 100
 _MAX_LEXEME_BYTES = 500_000
 _ANYTHING = "¶"
@@ -36,15 +37,22 @@ class GinIndex:
         wanted = [f"'{term[:_LEXEME_CHARS]}'" for phrase in query.phrases for term in phrase.split(" ")]
         wanted += [f"'{start[:_LEXEME_CHARS]}':*" for start in query.prefixes]
         texts = [*(f" {phrase} " for phrase in query.phrases), *(f" {start}" for start in query.prefixes)]
-        tests = ["lexemes @@ %s::tsquery", *["strpos(terms, %s) > 0"] * len(texts)]
-        if after is not None:
-            tests.append(f"position {'<' if descending else '>'} {after:d}")
-        rows = connection.exec_driver_sql(
-            f"SELECT position, row_key FROM signoff_search_{kind} WHERE {' AND '.join(tests)}"
-            f" ORDER BY position {'DESC' if descending else 'ASC'} LIMIT {limit:d}",
-            (f"{' & '.join(wanted)} | '{_ANYTHING}'", *texts),
-        )
-        return [(position, key) for position, key in rows.all()]
+        tests = " AND ".join(["lexemes @@ %s::tsquery", *["strpos(terms, %s) > 0"] * len(texts)])
+        values = (f"{' & '.join(wanted)} | '{_ANYTHING}'", *texts)
+        beyond = "true" if after is None else f"position {'<' if descending else '>'} {after:d}"
+        rows = f"FROM signoff_search_{kind} WHERE {beyond}"
+        order = f"ORDER BY position {'DESC' if descending else 'ASC'}"
+        # A common word fills the page from the next few rows, and a rare one needs the index. The planner cannot tell
+        # which is which, and would read the whole table in order.
+        for candidates in (f"SELECT * {rows} {order} LIMIT {_NEAR_ROWS}", f"SELECT * {rows}"):
+            page = connection.exec_driver_sql(
+                f"WITH hits AS MATERIALIZED (SELECT position, row_key FROM ({candidates}) AS c WHERE {tests})"
+                f" SELECT * FROM hits {order} LIMIT {limit:d}",
+                values,
+            ).all()
+            if len(page) == limit:
+                break
+        return [(position, key) for position, key in page]
 
 
 def _lexemes(text: str) -> str:

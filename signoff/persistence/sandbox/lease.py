@@ -148,8 +148,10 @@ class Lease:
             if self.fatal is None:
                 self.use(action)
 
-    def close(self) -> None:
+    def close(self, **_: object) -> None:
         """The sandbox closes the connection."""
+
+    _close_special = close
 
     def invalidate(self, *_: object) -> None:
         """The sandbox notices a lost connection by itself."""

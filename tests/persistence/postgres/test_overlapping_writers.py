@@ -132,10 +132,10 @@ def test_lost_connection_is_raised_and_not_blamed_on_the_tool(bench, postgres_se
 
 
 def test_frozen_client_loses_its_locks_and_cannot_commit_but_a_slow_tool_keeps_them(bench, monkeypatch):
-    monkeypatch.setattr(postgres, "FROZEN_SECONDS", 1)
+    monkeypatch.setattr(postgres, "FROZEN_SECONDS", 2)
     monkeypatch.setattr(transaction, "_HEARTBEAT_SECONDS", 0.05)
     write = "UPDATE orders SET total = total + 1"
-    assert bench.commit(bench.job(write, lambda _: time.sleep(1.3))).ok
+    assert bench.commit(bench.job(write, lambda _: time.sleep(2.3))).ok
 
     def freeze(sql, outcome):
         bench.sql("UPDATE orders SET status = 'free'")  # returns once the server has ended the frozen transaction

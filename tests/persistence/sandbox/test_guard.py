@@ -39,6 +39,7 @@ def test_no_way_of_committing_escapes_a_trial_or_a_failure(bench):
     for commit in (
         lambda session: session.commit(),
         lambda session: session.connection().commit(),
+        lambda session: session.connection().close(),
         lambda session: driver(session).commit(),
         lambda session: driver(session).cursor().connection.commit(),
         lambda session: driver(session).executescript(f"{WRITE}; COMMIT"),

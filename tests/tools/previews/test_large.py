@@ -72,6 +72,13 @@ def test_uuid_that_was_read_from_the_data_must_not_differ(bench):
     assert bench.recheck(job, f"UPDATE orders SET status = '{uuid.uuid4()}'")
 
 
+def test_fixed_time_that_lies_whole_minutes_from_the_clock_does_not_hide_what_it_replaces(bench, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+    job = bench.job(f"UPDATE items SET note = '{datetime.fromtimestamp(now + 7 * 60, UTC)}'")
+    assert bench.recheck(job, "UPDATE items SET note = '2031-01-01 10:00:00' WHERE id = 1000")
+
+
 def test_listed_columns_hold_as_in_a_small_change(bench):
     job = bench.job("UPDATE items SET n = n - 2, note = 'No. ' || n", relative=["items.n"], generated=["items.note"])
     assert bench.recheck(job, "UPDATE items SET n = 9 WHERE id = 1000") == []
