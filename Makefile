@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS := compare cli
 
-.PHONY: install lint test test-real soak mutants bench bench-all lock
+.PHONY: install demo lint test test-real soak mutants bench bench-all lock
 
 install: .venv/installed
 
@@ -12,6 +12,9 @@ install: .venv/installed
 	test -x $(@D)/bin/uv || { $(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet uv; }
 	$(@D)/bin/uv pip install --quiet --python $(@D) --requirement $< --editable .
 	touch $@
+
+demo: install
+	$(BIN)/signoff demo
 
 lint: install
 	$(BIN)/ruff check

@@ -121,7 +121,7 @@ class Approval(BaseModel):
     @property
     def policy(self) -> ApprovalPolicy:
         """The policy that it was asked under."""
-        lifetime = self.expires_at and self.expires_at - self.requested_at
+        lifetime = self.expires_at - self.requested_at if self.expires_at else None
         return ApprovalPolicy(self.tier, role=self.role, quorum=self.quorum, expires_in=lifetime)
 
     @property

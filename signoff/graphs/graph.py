@@ -40,7 +40,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         super().__init__(**graph)
         self.resolver, self.resolved, self.keep_checkpoints = resolver, resolved, keep_checkpoints
 
-    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Generator[Any]:  # type: ignore[override]
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Generator[Any]:
         invocation, error = self._invocation(), None
         try:
             for attempt in self._attempts(invocation, self._open(invocation, input, config)):
@@ -52,7 +52,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         finally:
             self.close(invocation, error)
 
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncGenerator[Any]:  # type: ignore[override]
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncGenerator[Any]:
         invocation, error = self._invocation(), None
         try:
             for attempt in self._attempts(invocation, await off_loop(self._open, invocation, input, config)):
@@ -98,7 +98,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         # LangGraph's own sends the graph to a web service to have it drawn.
         from signoff.display.notebook import graph_bundle
 
-        return graph_bundle(self.name, self.resolved.tool_names if self.resolved else [], EDGES)
+        return graph_bundle(self.get_name(), self.resolved.tool_names if self.resolved else [], EDGES)
 
     def _invocation(self) -> Invocation:
         assert self.resolver.database is not None

@@ -34,7 +34,7 @@ def wired() -> CompiledStateGraph[Any, Any, Any, Any]:
     nodes = [Node("budget", budget), ModelNode(), Node("approval", approval), Node("tools", tools)]
     for node in (*nodes, *(Node(status, work) for status, work in ENDINGS.items())):
         assert node.name is not None
-        builder.add_node(node.name, node, destinations=EDGES[node.name])  # type: ignore[call-overload]
+        builder.add_node(node.name, node, destinations=EDGES[node.name])  # type: ignore[type-var]
     builder.add_edge(START, "budget")
     graph = builder.compile()
     for name in EDGES:

@@ -2,6 +2,7 @@
 
 import time
 from decimal import Decimal
+from typing import Any
 
 from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableConfig
@@ -30,8 +31,8 @@ def budget(invocation: Invocation, config: RunnableConfig) -> str | None:
             invocation.fail(error)
             return None
     if leaving is None:
-        error = f"This turn alone does not fit in the model's context of {resolved.model.context:,} tokens."
-        invocation.end("context_limited", error=error)
+        why = f"This turn alone does not fit in the model's context of {resolved.model.context:,} tokens."
+        invocation.end("context_limited", error=why)
         return None
     return "llm"
 
@@ -58,7 +59,7 @@ def _compact(invocation: Invocation, leaving: int) -> bool:
     left = [message for message in window.messages[:leaving] if not isinstance(message, SystemMessage)]
     if not left:
         return False
-    data = {"turns": sum(map(starts_turn, left)), "first": window.messages[leaving].id}
+    data: dict[str, Any] = {"turns": sum(map(starts_turn, left)), "first": window.messages[leaving].id}
     if resolved.preset.summarize:
         began = time.monotonic()
         reply = resolved.model.summarize(window.summary, left)

@@ -160,7 +160,7 @@ def thread_events(sql: Sql, thread_id: str, after: int) -> list[events.Event]:
     """A thread's events from the entries after `after`, run by run."""
     query = """SELECT run_id, min(seq), max(seq) FROM signoff_journal
         WHERE thread_id = ? AND seq > ? AND kind != 'note' GROUP BY run_id ORDER BY 2"""
-    found = []
+    found: list[events.Event] = []
     for run_id, _, last in sql.execute(query, (thread_id, after)).fetchall():
         log = runs.load(sql, run_id)
         # Entries newer than the first read wait for the next call, so that none of another run is skipped.
