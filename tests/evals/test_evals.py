@@ -3,7 +3,7 @@ import sqlite3
 import stat
 import tempfile
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -80,8 +80,10 @@ def test_each_attempt_starts_afresh_and_the_database_is_never_changed(shop, scra
     def reply(messages):
         if messages[-1].type == "tool":
             return "Done."
-        for copy in scratch_folder.glob("*/*.sqlite*"):
-            modes.add((stat.S_IMODE(copy.parent.stat().st_mode), copy.is_dir() or stat.S_IMODE(copy.stat().st_mode)))
+        for folder in scratch_folder.iterdir():
+            with suppress(FileNotFoundError):  # another attempt has just ended
+                if (copy := folder / "scratch.sqlite").stat().st_size:
+                    modes.add((stat.S_IMODE(folder.stat().st_mode), stat.S_IMODE(copy.stat().st_mode)))
         return REFUND
 
     rows = [
@@ -92,7 +94,7 @@ def test_each_attempt_starts_afresh_and_the_database_is_never_changed(shop, scra
     case = {"setup": "UPDATE customer SET name = 'X'", "expect": {"approvals": "refund_order", "rows": rows}}
     report = evaluate(suite(case), shop, k=4, jobs=2, llm_client=ScriptedModel(reply))
     assert [each.failures for each in report.cases[0].attempts] == [[]] * 4
-    assert modes - {(0o700, True)} == {(0o700, 0o600)}
+    assert modes == {(0o700, 0o600)}
     assert dump(shop) == before
 
 
