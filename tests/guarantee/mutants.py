@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+QUICK = "not (postgres or graph- or pipeline-async)"
 
 
 # Each edit is a file under signoff/, the one piece of text to find there, and what to put instead.
@@ -47,12 +48,16 @@ def mutate(source, old, new):
     return source.replace(old, new)
 
 
-def failures(edits, arguments):
+def copy_project(source, target):
+    for name in ("signoff", "tests"):
+        shutil.copytree(Path(source, name), Path(target, name), ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(Path(source, "pyproject.toml"), target)
+
+
+def failures(original, edits, arguments):
     """The tests that fail on a copy with these edits."""
     with tempfile.TemporaryDirectory() as folder:
-        for name in ("signoff", "tests"):
-            shutil.copytree(ROOT / name, Path(folder, name), ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copy(ROOT / "pyproject.toml", folder)
+        copy_project(original, folder)
         for name, old, new in edits:
             path = Path(folder, "signoff", name)
             path.write_text(mutate(path.read_text(encoding="utf-8"), old, new), encoding="utf-8")
@@ -68,16 +73,22 @@ def failures(edits, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MUTANTS)} (default: all)")
-    parser.add_argument("-k", default="not postgres", help="which tests to run, as for pytest (default: %(default)s)")
+    parser.add_argument("-k", default=QUICK, help="which tests to run, as for pytest (default: %(default)s)")
     options = parser.parse_args()
     if unknown := set(options.names) - MUTANTS.keys():
         parser.error(f"there is no mutant {', '.join(unknown)}")
-    if failed := failures([], ["-k", options.k]):
+    with tempfile.TemporaryDirectory() as original:  # so that an edit made meanwhile is not taken for a catch
+        copy_project(ROOT, original)
+        return try_mutants(original, options.names or MUTANTS, ["-k", options.k])
+
+
+def try_mutants(original, names, arguments):
+    if failed := failures(original, [], arguments):
         sys.exit(f"These fail with nothing taken out: {', '.join(failed)}")
     print("unchanged: passes", flush=True)
     survived = False
-    for name in options.names or MUTANTS:
-        failed = failures(MUTANTS[name], ["-k", options.k])
+    for name in names:
+        failed = failures(original, MUTANTS[name], arguments)
         survived = survived or not failed
         print(f"{name}: {'caught' if failed else 'SURVIVED'}")
         print(*(f"  {count:>3} x {test}" for test, count in failed.items()), sep="\n", flush=True)

@@ -77,6 +77,8 @@ def soak(nursery, bank, *, kills, processes, seconds, seed):
         while done["kills"] < kills and time.monotonic() < deadline:
             time.sleep(chance.uniform(0, 2 * MEAN_GAP))
             victim = workers.pop(chance.randrange(processes))
+            if victim.has_report():
+                bank.witness("errors", "error", OTHER_ERRORS, "a process ended by itself")
             victim.kill()
             done["kills"] += 1
             owned = bank.read("SELECT 1 FROM signoff_runs WHERE owner LIKE ?", f"{victim.owner}:%")
