@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from signoff.persistence.sandbox.interface import Row, Sandbox, Table
-from signoff.tools.previews.clocks import Window, looks_generated, moment, steps_from_clock
+from signoff.tools.previews.clocks import Window, has_happened, looks_generated, moment, steps_from_clock
 from signoff.tools.previews.identifiers import UUIDS, targets
 from signoff.tools.previews.listed import is_listed
 from signoff.tools.previews.values import is_secret, plain
@@ -124,7 +124,8 @@ class _Column:
             steps = steps_from_clock(seconds, self._window, _MINUTE)
             if steps == 0 or (steps is not None and before != after):
                 # A fixed time can lie whole minutes off by chance, and then it matters which time it replaces.
-                return ["minutes from now", steps, looks_generated(seconds, self._window) or before]
+                replaces = looks_generated(seconds, self._window) or before
+                return ["minutes from now", steps, replaces, has_happened(self.name, before)]
         if before != after:
             for number, places in enumerate(self.places):
                 if after in places:

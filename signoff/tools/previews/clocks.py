@@ -30,6 +30,10 @@ _QUANTITY_WORDS = {
     *("amount", "total", "balance", "price", "cost", "cents", "sum", "qty", "quantity", "count", "stock", "points"),
     *("id", "number", "no", "phone", "account", "size", "bytes", "score", "credit", "views", "paid", "refunded"),
 }
+_TOUCH_WORDS = {
+    *("updated", "update", "modified", "modify", "changed", "edited", "touched", "seen", "synced", "accessed"),
+    *("last", "latest", "mtime", "ts", "stamp", "timestamp"),
+}
 _UNIX_JULIAN_DAY = 2440587.5
 _DAY = 86_400
 
@@ -98,10 +102,19 @@ def keeps_distance(then: float | None, then_window: Window, now: float | None, n
     return now_window[0] - then_window[1] - TOLERANCE <= now - then <= now_window[1] - then_window[0] + TOLERANCE
 
 
+def has_happened(column: str, value: Any) -> bool:
+    """Whether a time says that something was done. An empty `refunded_at` is a status, unlike an empty `updated_at`."""
+    return bool(value) and _TOUCH_WORDS.isdisjoint(_words(column))
+
+
+@functools.lru_cache(4096)
+def _words(column: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORDS.findall(column))
+
+
 @functools.lru_cache(4096)
 def _is_named_a_time(column: str) -> bool | None:
-    words = [word.lower() for word in _WORDS.findall(column)]
-    for word in reversed(words):  # the last word decides: `paid_at` is a time, and `due_amount` is not
+    for word in reversed(_words(column)):  # the last word decides: `paid_at` is a time, and `due_amount` is not
         if word in _TIME_WORDS or word in _QUANTITY_WORDS:
             return word in _TIME_WORDS
     return None

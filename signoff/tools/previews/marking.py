@@ -165,7 +165,7 @@ def _written_uuids(effect: Effect) -> set[str]:
         uuid
         for row in effect.rows
         for column, value in row.written().items()
-        if column not in row.table.references and not is_secret(row.table.name, column)
+        if column not in row.table.references
         for uuid in set(uuids_in(value)) - set(uuids_in((row.before or {}).get(column)))
     }
 

@@ -102,6 +102,8 @@ class Matcher:
         before, after = (clocks.moment(column, value, self._now) for value in now)
         if would_be is None or after is None or not clocks.keeps_distance(would_be, self._then, after, self._now):
             return False
+        if clocks.has_happened(column, approved[0]) != clocks.has_happened(column, now[0]):
+            return False
         if approved[0] == now[0] or (marked and clocks.is_now(would_be, self._then)):
             return True
         # It replaces another time than it did. That is let pass only for a value that surely came from the clock, and

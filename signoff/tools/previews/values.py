@@ -12,6 +12,7 @@ import orjson
 
 from signoff import limits
 from signoff.persistence.sandbox.interface import Table
+from signoff.tools.previews.identifiers import uuids_in
 
 MASK = "********"
 _SECRET = re.compile(r"(.*_)?(api_?key|password(_hash)?|secret(_key)?|(access|refresh|auth|api)_token|private_key)")
@@ -43,8 +44,11 @@ def plain(value: Any) -> Any:
 
 
 def comparable(table: Table, column: str, value: Any, salt: str) -> Any:
-    """As `plain`, with a secret replaced by a salted hash."""
-    return fingerprint(value, salt) if value not in (None, "") and is_secret(table.name, column) else plain(value)
+    """As `plain`, with a secret replaced by a salted hash, which reads as a UUID only if the secret holds one."""
+    if value in (None, "") or not is_secret(table.name, column):
+        return plain(value)
+    hashed = fingerprint(value, salt)
+    return hashed if uuids_in(plain(value)) else f"0{hashed}"
 
 
 def shown(table: Table, row: dict[str, Any] | None, earlier: dict[str, Any] | None = None) -> dict[str, Any] | None:

@@ -198,7 +198,17 @@ def test_time_that_keeps_its_distance_from_the_clock_may_differ_with_the_time_th
     bench.sql("INSERT INTO stamps (id) VALUES (1)")
     job = bench.job(*(put(f"UPDATE stamps SET {name} = :v", clock) for name, (_, clock) in CLOCKS.items()))
     assert bench.preview(job)["changes"][0]["generated"] == list(CLOCKS)
+    assert bench.recheck(job, wait) == []
     assert bench.recheck(job, wait, lambda: bench.commit(job), wait) == []
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+@pytest.mark.parametrize(("column", "asks"), [("refunded_at", True), ("updated_at", False)])
+def test_empty_time_that_someone_has_filled_asks_again_unless_it_only_notes_a_write(bench, wait, rows, column, asks):
+    values = ", ".join(f"({n})" for n in range(rows))
+    bench.sql(f"CREATE TABLE sales (id KEY, {column} TEXT)", f"INSERT INTO sales (id) VALUES {values}")
+    job = bench.job(put(f"UPDATE sales SET {column} = :v", CLOCKS["iso"][1]))
+    assert bool(bench.recheck(job, f"UPDATE sales SET {column} = '2020-01-01 08:00:00' WHERE id = 0", wait)) is asks
 
 
 def test_time_inside_text_or_at_any_distance_may_differ(bench, wait):
@@ -268,6 +278,17 @@ def test_listed_counter_must_move_by_the_same_amount_and_not_newly_below_zero(be
     assert not commits("kg = kg * 0.999", "kg = 100", "kg = 100.01", **listed)
     assert not commits("n = n + 50", "n = 0", "n = 50"), "this is never inferred"
     assert bench.preview(bench.job("UPDATE stock SET n = n - 2", **listed))["changes"][0]["relative"] == ["n"]
+
+
+def test_secret_may_differ_only_if_it_is_a_generated_uuid(bench):
+    bench.sql("CREATE TABLE apps (id KEY, api_key TEXT)", "INSERT INTO apps VALUES (1, NULL)")
+    made, numbers = [], itertools.count()
+    rotate = bench.job(put("UPDATE apps SET api_key = :v", lambda: made.append(uuid.uuid4().hex) or f"k-{made[-1]}"))
+    approved = bench.preview(rotate)
+    assert approved["changes"][0]["generated"] == ["api_key"] and not any(key in str(approved) for key in made)
+    assert bench.differences(rotate, approved) == []
+    assert bench.recheck(rotate, f"UPDATE apps SET api_key = '{uuid.uuid4()}'")
+    assert bench.recheck(bench.job(put("UPDATE apps SET api_key = :v", lambda: f"k-{next(numbers)}")))
 
 
 def test_secret_is_masked_yet_compared(bench):
