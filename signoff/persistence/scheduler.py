@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from signoff.errors import InvalidInputError
-from signoff.persistence.ambient import current_tool_session
+from signoff.persistence.ambient import current_tool_session, running_tool
 from signoff.persistence.database import Location, resolve_location
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class ThreadPoolScheduler:
 
     def submit(self, database_path: Location, func: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Run `func(*args, **kwargs)` once the earlier jobs for that database have ended."""
-        tool = current_tool_session.get()
+        tool = running_tool()
         if tool is not None and tool.writable:
             raise InvalidInputError(
                 "A database tool cannot use the scheduler: the job would run outside its transaction.",

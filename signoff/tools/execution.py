@@ -12,6 +12,8 @@ from concurrent.futures import Future
 from typing import Any
 
 from signoff.persistence.sandbox import reading
+from signoff.persistence.sandbox.interface import READ_ONLY
+from signoff.persistence.sandbox.lease import Lease
 from signoff.threads import spawn
 from signoff.tools.arguments import Arguments
 from signoff.tools.context import ToolContext
@@ -73,11 +75,15 @@ class Attempt:
         self._retries += 1
         return pause if self.deadline is None or time.monotonic() + pause < self.deadline else None
 
+    def _reading(self) -> reading:
+        # An external tool's threads are its own affair: it may have been approved to start a job that writes.
+        return reading(self._ctx.database, followed=self._tool.effect == "read")
+
     def _run(self) -> None:
         while True:
             try:
-                with reading(self._ctx.database):
-                    outcome = invoke(self._tool, self._arguments, self._ctx)
+                with self._reading() as lease:
+                    outcome = _unless_unsaved(invoke(self._tool, self._arguments, self._ctx), lease)
             except BaseException as error:
                 outcome = Outcome.raised(error)
             if (pause := self._pause(outcome)) is not None:
@@ -89,9 +95,10 @@ class Attempt:
         _inside_async_tool.set(True)
         while True:
             try:
-                with reading(self._ctx.database):
+                with self._reading() as lease:
                     value = self._tool.apply(self._arguments, self._ctx)
                     outcome = Outcome.success(await value if inspect.isawaitable(value) else value)
+                    outcome = _unless_unsaved(outcome, lease)
             except (asyncio.CancelledError, GeneratorExit):
                 raise
             except BaseException as error:  # SystemExit would stop the loop, and every other call on it
@@ -112,6 +119,15 @@ class Attempt:
             self.future.set_result(Outcome.failure(kind, f"{self._tool.name} was cancelled before it finished."))
         else:
             self.future.set_result(Outcome.raised(error) if (error := task.exception()) else task.result())
+
+
+def _unless_unsaved(outcome: Outcome, lease: Lease) -> Outcome:
+    """A tool that changed its session's rows and never flushed would report a write that did not happen."""
+    if outcome.ok and lease.holds_changes():
+        return Outcome.failure(
+            "tool_error", f"The tool ran, but its changes to the database were not saved. {READ_ONLY}"
+        )
+    return outcome
 
 
 def start(tool: Tool, arguments: Arguments, ctx: ToolContext, *, loop: asyncio.AbstractEventLoop | None) -> Attempt:

@@ -143,7 +143,8 @@ def _run(database: Database, sandbox: Sandbox, job: Job) -> Outcome:
 
 
 def _invoke(database: Database, lease: Lease, job: Job) -> Outcome:
-    current_tool_session.set(ToolSession(database, lease.session, writable=True))  # in this thread's own context
+    ambient = ToolSession(database, lease.session, writable=True, followed=True, ended=lease.is_revoked)
+    current_tool_session.set(ambient)  # in this thread's own context
     outcome = invoke(*job)
     if not outcome.ok:
         return outcome

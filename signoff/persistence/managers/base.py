@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from signoff.errors import InvalidInputError, NotFoundError
 from signoff.persistence import search
-from signoff.persistence.ambient import ambient_database, current_tool_session, session_for
+from signoff.persistence.ambient import ambient_database, running_tool, session_for
 from signoff.persistence.columns import Row
 from signoff.persistence.database import Database, Location, resolve_location
 from signoff.persistence.managers.bulk import Bulk, Counts
@@ -36,7 +36,7 @@ class Manager(Generic[R]):
     @property
     def database(self) -> Database:
         """The manager's database. Inside a tool, a manager that was given none has the run's."""
-        return ambient_database(self._location if self._named or current_tool_session.get() is None else None)
+        return ambient_database(self._location if self._named or running_tool() is None else None)
 
     @property
     def database_path(self) -> Path | str:

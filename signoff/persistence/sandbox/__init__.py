@@ -9,6 +9,7 @@ from signoff.persistence.ambient import ToolSession, current_tool_session
 from signoff.persistence.database import Database
 from signoff.persistence.sandbox.interface import Backend, Guard, Purpose, Sandbox
 from signoff.persistence.sandbox.lease import Lease
+from signoff.persistence.sandbox.offspring import follow_threads
 
 if TYPE_CHECKING:
     from types import TracebackType
@@ -21,15 +22,24 @@ def in_sandbox(database: Database, purpose: Purpose, work: Callable[[Sandbox], T
     return _backend(database).transact(database, purpose, work)
 
 
-class reading(contextlib.AbstractContextManager[None]):
-    """Gives the tool that runs inside a session that cannot write, which is opened on first use."""
+class reading(contextlib.AbstractContextManager[Lease]):
+    """Gives the tool that runs inside a session that cannot write, which is opened on first use.
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    If it is `followed`, neither can the threads that it starts, for as long as it runs.
+    """
+
+    def __init__(self, database: Database, *, followed: bool = False) -> None:
+        self._database, self._followed = database, followed
         self._lease = Lease(database, self._open)
 
-    def __enter__(self) -> None:
-        self._token = current_tool_session.set(ToolSession(self._database, self._lease.session, writable=False))
+    def __enter__(self) -> Lease:
+        if self._followed:
+            follow_threads()
+        lease = self._lease
+        self._token = current_tool_session.set(
+            ToolSession(self._database, lease.session, writable=False, followed=self._followed, ended=lease.is_revoked)
+        )
+        return lease
 
     def __exit__(self, kind: object, error: object, traceback: "TracebackType | None") -> None:
         current_tool_session.reset(self._token)

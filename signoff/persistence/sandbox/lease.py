@@ -58,6 +58,15 @@ class Lease:
         self._session.commit()
         return held
 
+    def holds_changes(self) -> bool:
+        """Whether the session has rows that a flush would write."""
+        if (session := self._session) is None:
+            return False
+        return bool(session.new or session.deleted) or any(map(session.is_modified, session.dirty))
+
+    def is_revoked(self) -> bool:
+        return self._revoked
+
     def keep_alive(self) -> None:
         if self._lock.acquire(blocking=False):  # otherwise a statement is running, which is sign enough
             try:

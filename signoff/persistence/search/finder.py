@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from signoff.errors import DatabaseBusyError
-from signoff.persistence.ambient import current_tool_session
+from signoff.persistence.ambient import current_tool_session, running_tool
 from signoff.persistence.database import Database
 from signoff.persistence.search.documents import Kind
 from signoff.persistence.search.words import Query
@@ -23,7 +23,7 @@ def catch_up(
     database: Database, kind: Kind, *, leave: int = 0, progress: Callable[[int, int], None] | None = None
 ) -> None:
     """Index the queued rows if there are more than `leave`, in short transactions that let other writers in."""
-    tool = current_tool_session.get()
+    tool = running_tool()
     if tool is not None and tool.writable:
         return
     queue = kind.queue

@@ -5,12 +5,14 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from sqlalchemy import text
 from sqlmodel import Session
 
-from signoff import Customer, CustomerManager
+from signoff import Customer, CustomerManager, InvalidInputError
+from signoff.tools.execution import start
 
 only_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 only_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
@@ -208,6 +210,50 @@ def test_threads_that_the_tool_starts_join_its_transaction_and_die_with_it(bench
         assert (customers.count(), len(late)) == (0, len(threads))
         pool.submit(add).result()  # the worker that the tool's job started is nobody's
     assert customers.count() == 1
+
+
+def test_pool_that_a_trial_started_can_still_read_and_is_told_why_it_cannot_write(bench):
+    customers, pools = CustomerManager(bench.database), []
+    bench.preview(bench.job(lambda _: pools.append(ThreadPool(1))))
+    with pools[0] as pool:
+        assert pool.apply(customers.count) == 0
+        with pytest.raises(InvalidInputError, match="Start long-lived threads"):
+            pool.apply(customers.add_customer, [Customer()])
+
+
+@pytest.mark.parametrize("kind", [ThreadPool, ThreadPoolExecutor])
+def test_threads_of_a_read_tool_cannot_write_until_it_has_ended(bench, kind):
+    customers, pools = CustomerManager(bench.database), []
+
+    def in_pool(func, *args):
+        return pools[0].apply(func, args) if kind is ThreadPool else pools[0].submit(func, *args).result()
+
+    def act(_):
+        pools.append(kind(1))
+        assert in_pool(customers.count) == 0
+        in_pool(customers.add_customer, Customer())
+
+    assert "may only read" in start(*bench.job(act, effect="read"), loop=None).future.result().error
+    with pools[0]:
+        in_pool(customers.add_customer, Customer())
+    assert customers.count() == 1
+
+
+@pytest.mark.parametrize("effect", ["read", "external"])
+def test_tool_that_may_only_read_does_not_pass_off_unflushed_changes_as_done(bench, effect):
+    CustomerManager(bench.database).add_customer(customer := Customer(name="Ann"))
+    cid = customer.cid
+
+    def outcome(step):
+        return start(*bench.job(step, effect=effect), loop=None).future.result()
+
+    for write in (
+        lambda session: setattr(session.get(Customer, cid), "name", "Bo"),
+        lambda session: session.add(Customer()),
+        lambda session: session.delete(session.get(Customer, cid)),
+    ):
+        assert "were not saved" in outcome(write).error
+    assert outcome(lambda session: setattr(session.get(Customer, cid), "name", "Ann")).ok
 
 
 @pytest.mark.parametrize("effect", ["database", "read"])
