@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import END
 from langgraph.types import Command
 
 from signoff.approvals.answers import refuse_contradiction
@@ -46,6 +47,10 @@ class Door:
 
         That comes before LangGraph starts, so that a busy thread's checkpoints are left as they are.
         """
+        if isinstance(input, Command) and input.goto and input.goto not in (END, [END]):
+            # LangGraph would run that node beside the paused one, and keep both in the checkpoint for good.
+            message = "Command(goto=...) cannot steer this graph: its journal decides which node comes next."
+            raise InvalidInputError(message, hint="Answer the pause, or cancel the run.", thread_id=self._thread_id)
         self._invocation.join = self._join
         if self.nested:
             return input

@@ -83,6 +83,8 @@ def _write(invocation: Invocation, go: Go) -> None:
         note = "The data changed after this call was approved, so nothing was written. " + " ".join(
             f"{difference.rstrip('.')}." for difference in outcome.differences
         )
+        if question and question.approval.kind == "changed":
+            note += " If the tool makes a new value on every run, it must list that column in `generated`."
         ask = go.ask("changed", note)
         record_questions(invocation, [new_question(invocation.log, ask, outcome.preview, datetime.now(UTC))])
     elif outcome.ok:

@@ -1,6 +1,7 @@
 """The part of the pipeline that runs things. It is loaded on first use, since it brings in LangGraph."""
 
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import HumanMessage
@@ -87,7 +88,7 @@ class Runner:
                 thread_id=thread_id,
                 run_id=run.id,
             )
-        if waiting and waiting.open_approvals:
+        if waiting and waiting.open_approvals and not _edited_since_pause(waiting):
             # Entering the graph would only give the same pause a new interrupt id.
             self.resolver.restore(waiting)
             entry.watch(invocation, waiting)
@@ -106,3 +107,13 @@ class Runner:
         if result.tool_result and answered in invocation.values:
             result.tool_result.content = invocation.values[answered]
         return result
+
+
+def _edited_since_pause(log: RunLog) -> bool:
+    """Whether the checkpoint's interrupt shows arguments that an approver has replaced."""
+    for each in takewhile(lambda each: each.kind != "pause", reversed(log.entries)):
+        if each.kind == "decided" and "decision" in each.data:
+            decisions = log.questions[each.data["approval"]].approval.decisions
+            if decisions[each.data["decision"]].verdict == "edit":
+                return True
+    return False

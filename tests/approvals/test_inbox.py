@@ -72,6 +72,15 @@ def test_each_preview_of_a_round_builds_on_the_one_before(desk):
     assert [approval.changes[0].after["refunded"] for approval in asked] == [50, 100]
 
 
+def test_a_call_that_keeps_changing_says_how_to_end_that(desk):
+    [approval] = desk.pause(call("refund", order_id=1), "Done.")
+    for hinted in (False, True):
+        desk.sql("UPDATE orders SET total = total + 1")
+        desk.approvals.approve(approval.id, by="mei")
+        [approval] = desk.pipeline.resume("t").approvals
+        assert ("`generated`" in approval.note) is hinted
+
+
 def test_changed_data_rolls_back_and_asks_again(desk):
     [approval] = desk.pause(REFUND, "Done.")
     desk.approvals.approve(approval.id, by="mei")

@@ -362,3 +362,23 @@ def test_a_subgraph_that_keeps_its_state_gets_a_run_for_each_turn(desk):
     parent.invoke({"messages": [("user", "More")]}, T)
     state = parent.invoke(answer("approve"), T)
     assert [message.content for message in state["messages"]] == ["Hi", "One.", "More", "", "refunded", "Two."]
+
+
+def test_goto_is_refused_and_the_pause_still_works(desk):
+    graph = desk.agent(REFUND, "Done.").graph
+    graph.invoke(HI, T)
+    with pytest.raises(InvalidInputError, match="goto"):
+        graph.invoke(Command(goto="tools"), T)
+    assert (graph.invoke(answer("approve"), T)["status"], desk.refunded) == ("completed", [50, 0, 0])
+
+
+def test_resume_after_an_edit_in_the_inbox_brings_the_interrupt_up_to_date(desk):
+    graph = desk.agent(REFUND, "Done.").graph
+    [request] = requests(graph.invoke(HI, T))
+    edited = desk.approvals.approve(request["id"], by="mei", args={"order_id": 2})
+    assert desk.pipeline.resume("t").approvals == [edited]
+    [pause] = graph.get_state(T).interrupts
+    assert [shown["id"] for shown in pause.value["action_requests"]] == [edited.id]
+    desk.pipeline.resume("t")
+    state = graph.invoke(Command(resume={pause.id: answer("approve").resume}), T)
+    assert (state["status"], desk.refunded) == ("completed", [0, 50, 0])
