@@ -18,6 +18,7 @@ TIME = (
     r"|\b\d{8}T\d{6}Z?"
     r"|[A-Z][a-z]{2}, \d\d [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d (?:GMT|[+-]\d{4})"
 )
+UNIX_TIME = r"(?<![\w.])\d{10}(?:\d{3}){0,3}(?:\.\d+)?(?![\w-])"
 _TIME = re.compile(f"({TIME})(?: UTC)?")
 _TIME_OF_DAY = re.compile(r"(\d\d):(\d\d):(\d\d(?:\.\d+)?)")
 _DIGITS = re.compile(r"\d{10,19}(\.\d+)?")

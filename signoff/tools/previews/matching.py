@@ -17,7 +17,7 @@ from signoff.tools.previews.values import plain
 Approved = dict[str, Any]
 """A row of a preview's `recheck`."""
 
-_MADE_UP = re.compile(f"({UUID}|{clocks.TIME})")
+_MADE_UP = re.compile(f"({UUID}|{clocks.TIME}|{clocks.UNIX_TIME})")
 _SAME_SHIFT = 1e-4
 
 
@@ -91,11 +91,11 @@ class Matcher:
             return was == before and self._points_alike(mark, would_be, after)
         if kind == "references":
             (old, old_keys), (new, keys) = keys_in_json(would_be), keys_in_json(after)
-            alike = was == before and len(old_keys) == len(keys) and self._reads_alike(old, new)
+            alike = was == before and len(old_keys) == len(keys) and self._reads_alike(column, old, new)
             return alike and all(self._points_alike(mark, *pair) for pair in zip(old_keys, keys, strict=True))
         if (wrote or writes) and self._follows_clock(column, kind == "clock", (was, would_be), (before, after)):
             return True
-        return was == before and self._reads_alike(would_be, after)
+        return was == before and self._reads_alike(column, would_be, after)
 
     def _follows_clock(self, column: str, marked: bool, approved: tuple[Any, Any], now: tuple[Any, Any]) -> bool:
         was, would_be = (clocks.moment(column, value, self._then) for value in approved)
@@ -111,7 +111,7 @@ class Matcher:
         shifted = was is not None and before is not None and abs((after - before) - (would_be - was)) < _SAME_SHIFT
         return not shifted and (marked or would_be != after or clocks.is_now(would_be, self._then))
 
-    def _reads_alike(self, approved: Any, now: Any) -> bool:
+    def _reads_alike(self, column: str, approved: Any, now: Any) -> bool:
         """Whether two values are equal, but for generated UUIDs and times in their text."""
         if not (isinstance(approved, str) and isinstance(now, str)):
             return bool(approved == now)
@@ -123,9 +123,8 @@ class Matcher:
             if uuids == 2 and canonical(one) in self._uuids:
                 alike = self._bind("uuid", canonical(one), canonical(other))
             else:
-                alike = one == other or (
-                    not uuids and clocks.keeps_distance(clocks.parse(one), self._then, clocks.parse(other), self._now)
-                )
+                then, later = clocks.moment(column, one, self._then), clocks.moment(column, other, self._now)
+                alike = one == other or (not uuids and clocks.keeps_distance(then, self._then, later, self._now))
             if not alike:
                 return False
         return True

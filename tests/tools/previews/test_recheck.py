@@ -216,6 +216,16 @@ def test_time_inside_text_or_at_any_distance_may_differ(bench, wait):
         assert bench.recheck(bench.job(put("UPDATE orders SET status = :v", value)), wait) == []
 
 
+def test_number_inside_text_may_differ_only_if_it_is_the_present(bench, wait):
+    for value, asks in (
+        (lambda: time.time() + 0, False),
+        (lambda: int(time.time() * 1000), False),
+        (lambda: time.time() + 99, True),
+    ):
+        job = bench.job(put("UPDATE orders SET status = :v", lambda value=value: json.dumps({"at": value()})))
+        assert bool(bench.recheck(job, wait)) is asks
+
+
 def test_time_that_the_trial_left_as_it_was_may_be_written_at_commit(bench, wait):
     stamp = put("UPDATE orders SET total = total + 1, status = :v", CLOCKS["seconds"][1])
     bench.commit(bench.job(stamp))
