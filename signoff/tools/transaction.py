@@ -11,6 +11,7 @@ from signoff.persistence.sandbox import in_sandbox
 from signoff.persistence.sandbox.interface import ConstraintError, RefusedError, Sandbox
 from signoff.persistence.sandbox.lease import Lease
 from signoff.persistence.sandbox.offspring import follow_threads
+from signoff.persistence.sandbox.other_engines import watch_engines
 from signoff.threads import spawn
 from signoff.tools.arguments import Arguments
 from signoff.tools.context import ToolContext
@@ -117,6 +118,7 @@ def _run(database: Database, sandbox: Sandbox, job: Job) -> Outcome:
     """Run the tool on a thread of its own, and take its access away when it ends or its time is up."""
     tool = job[0]
     follow_threads()
+    watch_engines()
     sandbox.start_call()
     lease = Lease(database, lambda: sandbox)
     deadline = time.monotonic() + (tool.timeout or float("inf"))

@@ -47,7 +47,10 @@ class Lease:
             from sqlmodel import Session
 
             connection = Connection(self._database.engine, self, _allow_revalidate=False)  # type: ignore[arg-type]
-            self._session = Session(connection, expire_on_commit=False)
+            session = self._session = Session(connection, expire_on_commit=False)
+            # Ending the connection's transaction under the session would make the session's own commit fail.
+            commit = connection.commit
+            connection.commit = lambda: self.commit() if session.in_transaction() else commit()  # type: ignore[method-assign]
         return self._session
 
     def flush(self) -> bool:

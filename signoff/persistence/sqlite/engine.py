@@ -1,6 +1,5 @@
 """The SQLAlchemy engine. Its sessions read without a lock, and join the writers' queue at their first write."""
 
-import re
 import sqlite3
 from typing import TYPE_CHECKING, Any, Self
 
@@ -8,13 +7,12 @@ from sqlalchemy import URL, Engine, QueuePool, create_engine
 
 from signoff.persistence.ambient import is_inside_tool, refuse_second_transaction
 from signoff.persistence.sqlite.connection import Connection
+from signoff.persistence.verbs import CHANGES, verb_of
 
 if TYPE_CHECKING:
     from signoff.persistence.sqlite.database import SqliteDatabase
 
-_VERB = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*+(\w*)", re.DOTALL)
-_WRITES = frozenset({"INSERT", "UPDATE", "DELETE", "REPLACE", "CREATE", "ALTER", "DROP", "SAVEPOINT", "BEGIN"})
-_WRITE_AFTER_WITH = re.compile(r"\)\s*(INSERT|UPDATE|DELETE|REPLACE)\b", re.IGNORECASE)
+_WRITES = CHANGES | {"SAVEPOINT", "BEGIN"}
 
 
 class _Cursor(sqlite3.Cursor):
@@ -29,9 +27,8 @@ class _Cursor(sqlite3.Cursor):
         assert isinstance(connection, EngineConnection)
         # SQLAlchemy's AUTOCOMMIT is an isolation level of None.
         if not connection.in_transaction and connection.isolation_level is not None:
-            match = _VERB.match(sql)
-            verb = match[1].upper() if match else ""
-            if verb in _WRITES or (verb == "WITH" and _WRITE_AFTER_WITH.search(sql)):
+            verb = verb_of(sql)
+            if verb in _WRITES:
                 connection.begin()
                 if verb == "BEGIN":
                     return self

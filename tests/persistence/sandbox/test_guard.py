@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from multiprocessing.pool import ThreadPool
 
 import pytest
-from sqlalchemy import text
+from sqlalchemy import create_engine, text
 from sqlmodel import Session
 
 from signoff import Customer, CustomerManager, InvalidInputError
@@ -210,6 +210,24 @@ def test_threads_that_the_tool_starts_join_its_transaction_and_die_with_it(bench
         assert (customers.count(), len(late)) == (0, len(threads))
         pool.submit(add).result()  # the worker that the tool's job started is nobody's
     assert customers.count() == 1
+
+
+def test_applications_own_engine_only_reads_inside_a_database_tool(bench):
+    engine = create_engine(bench.database.engine.url)
+
+    def run(statement):
+        with Session(engine) as own, own.begin():
+            return own.execute(text(statement)).rowcount
+
+    assert "engine of its own" in bench.failure(lambda _: run(WRITE))
+    assert bench.changes(lambda _: run("SELECT * FROM orders")) == []
+    assert run(WRITE) == 1
+    engine.dispose()
+
+
+def test_tool_may_end_by_committing_its_connection(bench):
+    assert len(bench.changes(WRITE, lambda session: session.connection().commit())) == 1
+    assert bench.rows() == UNTOUCHED
 
 
 def test_pool_that_a_trial_started_can_still_read_and_is_told_why_it_cannot_write(bench):
