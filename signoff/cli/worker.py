@@ -57,6 +57,8 @@ def worker(
     if not running.drain(drain):
         output.note("Stopped with runs under way. Another worker will go on with them.", "yellow")
         os._exit(output.Exit.ERROR)  # an ordinary exit would wait for DBOS's threads
+    if running.has_parked_threads():
+        os._exit(output.Exit.DONE)
 
 
 class _Stop:
@@ -77,10 +79,17 @@ class _Stop:
             signal.signal(number, signal.SIG_DFL)
 
 
+class _SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        from signoff.display.terminal import safe
+
+        return safe(super().format(record))  # an error may quote a provider or a tool
+
+
 def _log_to_standard_error() -> None:
     log = logging.getLogger("signoff.worker")
     if not log.hasHandlers():  # otherwise --app has set logging up its own way
         handler = logging.StreamHandler(sys.stderr)
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)s %(message)s"))
         log.addHandler(handler)
         log.setLevel(logging.INFO)

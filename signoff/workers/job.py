@@ -101,7 +101,7 @@ class Jobs:
         if invocation.claim is None:
             return None
         if self._pacer:
-            invocation.preset = self._pacer.pace(invocation.preset)
+            self._pacer.pace(invocation)
         return input
 
     def _fail(self, run: Run, error: AgentPipelineError) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 from dbos import DBOS
@@ -10,7 +11,7 @@ from dbos import DBOS
 from signoff.errors import InvalidInputError
 from signoff.llm.model import Model
 from signoff.llm.reply import Reply
-from signoff.nodes.preset import ResolvedPreset
+from signoff.nodes.invocation import Invocation
 from signoff.persistence.database import Database
 
 _PERIODS = {"second": 1.0, "minute": 60.0}
@@ -45,12 +46,17 @@ class Pacer:
     def __init__(self, database: Database, queue: str, draining: threading.Event) -> None:
         self._database, self._queue, self._draining = database, queue, draining
 
-    def pace(self, resolved: ResolvedPreset) -> ResolvedPreset:
-        return dataclasses.replace(resolved, chat_model=cast(Model, _Paced(resolved.model, self)))
+    def pace(self, invocation: Invocation) -> None:
+        def wait() -> None:
+            if self._draining.is_set() or not self._get_permit():
+                invocation.record("handback", {})  # so that a rolling restart does not look like a run that crashes
+                raise Draining
 
-    def wait(self) -> None:
-        if self._draining.is_set():
-            raise Draining
+        paced = cast(Model, _Paced(invocation.preset.model, wait))
+        invocation.preset = dataclasses.replace(invocation.preset, chat_model=paced)
+
+    def _get_permit(self) -> bool:
+        """Wait for one, unless the worker begins to drain first."""
         identity = DBOS.enqueue_workflow(self._queue, permit).workflow_id
         DBOS.wake_queue(self._queue)
         pause = _FIRST_LOOK_SECONDS
@@ -59,24 +65,24 @@ class Pacer:
             with self._database.read() as sql:
                 query = "SELECT 1 FROM dbos.workflow_status WHERE workflow_uuid = ? AND status = 'ENQUEUED'"
                 if not sql.execute(query, (identity,)).fetchall():
-                    return
+                    return True
             pause = min(2 * pause, _LOOK_SECONDS)
-        raise Draining
+        return False
 
 
 class _Paced:
     """A model whose replies and summaries each wait for a permit."""
 
-    def __init__(self, model: Model, pacer: Pacer) -> None:
-        self._model, self._pacer = model, pacer
+    def __init__(self, model: Model, wait: Callable[[], None]) -> None:
+        self._model, self._wait = model, wait
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
 
     def call(self, *args: Any, **options: Any) -> Reply:
-        self._pacer.wait()
+        self._wait()
         return self._model.call(*args, **options)
 
     def summarize(self, *args: Any) -> Reply:
-        self._pacer.wait()
+        self._wait()
         return self._model.summarize(*args)

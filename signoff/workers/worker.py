@@ -13,7 +13,7 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 
 from signoff.approvals.decisions import expire
 from signoff.errors import InvalidInputError
-from signoff.persistence.postgres.jobs import for_workers, prepare_queue, url_of
+from signoff.persistence.postgres.jobs import engine_for_dbos, for_workers, prepare_queue
 from signoff.pipeline.pipeline import AgentPipeline
 from signoff.threads import spawn
 from signoff.workers import upkeep
@@ -90,6 +90,17 @@ class Worker:
             return True
         return False
 
+    def has_parked_threads(self) -> bool:
+        """Whether, after a drain, a job that was taken over still has a thread here. An ordinary exit waits for it.
+
+        DBOS keeps that thread until the job's new worker has finished.
+        """
+        theirs = [thread for thread in threading.enumerate() if thread.name.startswith("dbos-executor")]
+        deadline = time.monotonic() + 1
+        for thread in theirs:
+            thread.join(max(0.0, deadline - time.monotonic()))
+        return any(thread.is_alive() for thread in theirs)
+
     def _stop(self) -> None:
         DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=10**9)
         with suppress(psycopg.Error):
@@ -107,10 +118,8 @@ class Worker:
             "name": _APPLICATION,
             "application_version": _VERSION,  # by default it follows the code, and a deploy would strand queued jobs
             "executor_id": self.name,
-            "system_database_url": url_of(self._database),
+            "system_database_engine": engine_for_dbos(self._database, frozen_seconds=self._timeout),
             "serializer": DBOSPortableJSONSerializer(),
-            "sys_db_pool_size": 6,
-            "sys_db_idle_transaction_timeout_sec": self._timeout,
             "enable_otlp": False,
             "log_level": "ERROR",
         }

@@ -8,9 +8,11 @@ from sqlalchemy import text
 
 from signoff import LLMConfig, ToolContext, register_llm, tool
 from signoff.persistence.postgres import database
+from signoff.tools import transaction
 
 FOLDER = Path(os.environ["FLEET_FOLDER"])
-database.FROZEN_SECONDS = int(os.environ.get("FLEET_FROZEN_SECONDS", database.FROZEN_SECONDS))
+if seconds := os.environ.get("FLEET_FROZEN_SECONDS"):
+    database.FROZEN_SECONDS, transaction._HEARTBEAT_SECONDS = int(seconds), int(seconds) / 8
 register_llm(1, LLMConfig(base_url=os.environ["FLEET_MODEL"], api_key="sk-fleet-secret", model_name="scripted"))
 
 

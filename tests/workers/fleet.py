@@ -1,15 +1,13 @@
 """Real worker processes on one database, with a model that calls the tools which the message names."""
 
-import os
-import signal
-import subprocess
-import sys
+import re
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from signoff import AgentPipeline, AgentPreset, AgentPresetManager
 from signoff.testing import Endpoint, call
+from tests.workers.process import Process
 
 TOOLS = ["pay", "pay_slowly", "hold", "post", "crash"]
 
@@ -33,6 +31,7 @@ class Fleet(ExitStack):
         self.url, self.folder, self._timeout = url, Path(folder), timeout
         self.pipeline = AgentPipeline(url)
         self.workers = []
+        (self.folder / "workers.log").touch()
         self.endpoint = self.enter_context(Endpoint(_reply, **endpoint))
         self.model_url = self.endpoint.url
         self.callback(self.kill_all)
@@ -41,25 +40,27 @@ class Fleet(ExitStack):
         AgentPresetManager(url).add_agent_preset(self.preset)
 
     def spawn(self, *options):
-        env = {**os.environ, "FLEET_FOLDER": str(self.folder), "FLEET_MODEL": self.model_url}
+        env = {"FLEET_FOLDER": str(self.folder), "FLEET_MODEL": self.model_url}
         if self._timeout:
             env["FLEET_FROZEN_SECONDS"], options = str(self._timeout), ("--timeout", str(self._timeout), *options)
-        command = [sys.executable, "-m", "signoff", "--db", self.url, "--app", self.app, "worker", *options]
-        with open(self.folder / "workers.log", "ab") as log:
-            self.workers.append(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=log))
+        arguments = ["--db", self.url, "--app", str(self.app), "worker", *options]
+        self.workers.append(Process(arguments, env, self.folder / "workers.log"))
         return self.workers[-1]
 
     def start(self, count, *options):
         """Start workers, and return once they take jobs."""
         started = [self.spawn(*options) for _ in range(count)]
-        for worker in started:
-            assert b"is taking jobs" in worker.stdout.readline(), self.log
+        until(lambda: all(self.is_up(worker) or worker.poll() is not None for worker in started))
+        assert all(map(self.is_up, started)), self.log
         return started
+
+    def is_up(self, worker):
+        return bool(re.search(rf"-{worker.pid}-\w+ is taking jobs", self.log))
 
     def kill_all(self):
         for worker in self.workers:
-            worker.send_signal(signal.SIGKILL)
-            worker.communicate()
+            worker.kill()
+            worker.wait()
         self.workers.clear()
 
     @property

@@ -26,6 +26,7 @@ WORKERS = 4
 TIMEOUT = 4
 LIMIT_SECONDS = 900
 BACKLOG = 60
+RUNS_BETWEEN_FAULTS = 33
 OUTAGE = (psycopg.Error, sqlalchemy.exc.DBAPIError)
 
 
@@ -71,10 +72,14 @@ def drive(fleet, texts, chance, deadline):
 
 
 def make_trouble(fleet, server, chance, done):
-    """One fault every few seconds, each on a worker that has a job if there is one. A freeze overlaps the next."""
+    """A fault every so many runs, whatever the machine's speed. A freeze overlaps the next."""
     faults, thaws = Counter(), []
     for kind in itertools.cycle(["kill", "freeze", "restart", "freeze", "kill", "crash"]):
-        if done.wait(chance.uniform(3, 7)):
+        while ended(fleet) < (faults.total() + 0.5) * RUNS_BETWEEN_FAULTS and not done.wait(0.2):
+            # As a supervisor would. A worker that starts while the database is down exits too.
+            for _ in range(WORKERS - sum(worker.poll() is None for worker in fleet.workers)):
+                fleet.spawn()
+        if done.is_set():
             break
         if kind in ("restart", "crash"):
             server.stop(crash=kind == "crash")
@@ -90,12 +95,13 @@ def make_trouble(fleet, server, chance, done):
                 thaws.append(threading.Timer(chance.uniform(0.5, 3) * TIMEOUT, victim.send_signal, [signal.SIGCONT]))
                 thaws[-1].start()
         faults[kind] += 1
-        # As a supervisor would. A worker that starts while the database is down exits too.
-        for _ in range(WORKERS - sum(worker.poll() is None for worker in fleet.workers)):
-            fleet.spawn()
     for thaw in thaws:
         thaw.join()
     return faults
+
+
+def ended(fleet):
+    return through_outages(lambda: fleet.sql("SELECT count(ended_at) FROM signoff_runs"))[0][0]
 
 
 def busy_worker(fleet, chance):

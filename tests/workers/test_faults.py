@@ -1,5 +1,6 @@
 import signal
 
+from signoff.persistence.journal import queued
 from tests.workers.fleet import until
 
 
@@ -90,6 +91,8 @@ def test_model_calls_of_all_workers_share_one_limit(fleet):
         worker.terminate()
     assert [worker.wait() for worker in workers] == [0, 0]
     assert len(fleet.endpoint.requests) == 5
+    with fleet.pipeline.database.read() as sql:
+        assert [queued.fruitless_attempts(sql, run.run_id) for run in runs] == [0] * 4
     fleet.start(1, "--model-rate", "100/second")
     for run in runs:
         fleet.reaches(run, "completed")

@@ -63,9 +63,9 @@ def test_expiry_and_a_late_result_queue_the_resume(pair):
 
 
 def test_concurrency_is_limited_and_slow_runs_stay_with_their_workers(pair):
-    held = [pair.submit("hold") for _ in range(5)]
+    held = [pair.submit(tool) for tool in ("pay_slowly", "pay_slowly", "hold", "hold", "hold")]
     until(lambda: sum(bool(pair.holders(run)) for run in held) == 4)
-    time.sleep(5)  # longer than the workers' timeout
+    time.sleep(5)  # longer than a frozen worker keeps its runs or its transactions
     holders = [worker.pid for run in held for worker in pair.holders(run)]
     assert sorted(holders) == sorted(2 * [worker.pid for worker in pair.workers])
     for run in held:

@@ -13,7 +13,7 @@ from signoff.persistence.database import Sql
 
 Kind = Literal[
     "start", "reply", "repair", "summary", "compaction", "asked", "decided", "intent", "lost", "result", "late",
-    "pause", "resume", "end", "note",
+    "pause", "resume", "end", "note", "handback",
 ]  # fmt: skip
 
 

@@ -9,12 +9,13 @@ _NO_PROGRESS = ("start", "resume", "intent", "lost")
 
 def due(sql: Sql, thread_id: str) -> Run | None:
     """The run of this thread that a worker should go on with, unless a live process owns it."""
-    # The lock waits for an ending under way, whose trigger may have missed a turn that was queued just now.
-    claims.lock(sql, *(run.id for run in runs.unfinished(sql, thread_id)))
+    if waiting := runs.next_queued(sql, thread_id):
+        # The lock waits for an ending under way, whose trigger may have missed a turn that was queued just now.
+        claims.lock(sql, *(run.id for run in runs.unfinished(sql, thread_id)))
     for run in runs.unfinished(sql, thread_id):
         ready = run.status == "running" or runs.select(sql, "WHERE id = ? AND ready = 1", (run.id,))
         return run if run.submitted and ready else None
-    return runs.next_queued(sql, thread_id)
+    return waiting
 
 
 def start(sql: Sql, run: Run, preset: str | None = None) -> entries.Entry:

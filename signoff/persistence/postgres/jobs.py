@@ -1,4 +1,4 @@
-"""DBOS's schema, which must be there before the triggers of `signoff_runs` can queue a job in it."""
+"""The server as DBOS's home. Its schema must be there before the triggers of `signoff_runs` can queue a job."""
 
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
@@ -7,6 +7,8 @@ from signoff.errors import AgentPipelineError, DatabaseOpenError, InvalidInputEr
 from signoff.persistence.database import Database
 
 if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
     from signoff.persistence.postgres.database import PostgresDatabase
 
 # An argument that DBOS added late in its migrations, which commit one by one.
@@ -26,9 +28,17 @@ def for_workers(database: Database) -> "PostgresDatabase":
     return cast("PostgresDatabase", database)
 
 
-def url_of(database: "PostgresDatabase") -> str:
-    """The URL with its password, for DBOS."""
-    return database.server.url.render_as_string(hide_password=False)
+def engine_for_dbos(database: "PostgresDatabase", *, frozen_seconds: float) -> "Engine":
+    """On our own kind of connection, which notices a vanished server and lets go of a frozen process's locks."""
+    from sqlalchemy import create_engine
+
+    def connect() -> object:
+        connection = database.server.connect(idle_in_transaction_session_timeout=int(frozen_seconds * 1000), jit="off")
+        connection.autocommit = False
+        return connection
+
+    url = database.server.url.set(query={})
+    return create_engine(url, creator=connect, pool_size=6, max_overflow=0, pool_pre_ping=True, use_native_hstore=False)
 
 
 def prepare_queue(database: "PostgresDatabase") -> None:
@@ -40,7 +50,7 @@ def prepare_queue(database: "PostgresDatabase") -> None:
     from sqlalchemy.exc import DBAPIError
 
     try:
-        DBOS.migrate(url_of(database))
+        DBOS.migrate(database.server.url.render_as_string(hide_password=False))
     except DBAPIError as error:
         raise DatabaseOpenError(
             f"Cannot make the schema `dbos` in {database.server.name}: {' '.join(str(error.orig).split())}.",
