@@ -30,6 +30,7 @@ test-real: install
 
 soak: install
 	$(BIN)/python -m tests.guarantee.soak
+	$(BIN)/python -m tests.workers.soak
 
 mutants: install
 	$(BIN)/python -m tests.guarantee.mutants

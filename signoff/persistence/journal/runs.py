@@ -12,6 +12,8 @@ from signoff.persistence.journal.log import Run, RunLog
 
 COLUMNS = ", ".join(column.name for column in fields(Run))
 UNFINISHED = ("running", "awaiting_approval")
+_READS = 4
+"""Each one more is needed only if the run paused or ended again between two statements."""
 
 
 def select(sql: Sql, clause: str, parameters: Sequence[Any] = ()) -> list[Run]:
@@ -26,9 +28,19 @@ def get(sql: Sql, run_id: str) -> Run:
 
 def load(sql: Sql, run_id: str) -> RunLog:
     # Each read is at least as new as the one before, so the run and its questions cover every entry.
-    found = entries.select(sql, "run_id = ?", (run_id,))
+    for _ in range(_READS):
+        found = entries.select(sql, "run_id = ?", (run_id,))
+        run = get(sql, run_id)
+        if _covers(found, run):
+            break
     asked = any(entry.kind == "asked" for entry in found)
-    return RunLog(get(sql, run_id), found, approvals.of_run(sql, run_id) if asked else ())
+    return RunLog(run, found, approvals.of_run(sql, run_id) if asked else ())
+
+
+def _covers(found: list[entries.Entry], run: Run) -> bool:
+    """False if the run paused or ended after its entries were read: it would show no question, or no answer."""
+    mark = next((entry.kind for entry in reversed(found) if entry.kind in ("resume", "pause", "end")), None)
+    return run.status in ("queued", "running") or mark == ("pause" if run.status == "awaiting_approval" else "end")
 
 
 def unfinished(sql: Sql, thread_id: str) -> list[Run]:
