@@ -92,7 +92,8 @@ class Client:
 
     def recover(self):
         results = self.pipeline.recover()
-        assert not [result.error for result in results if result.error]
+        errors = [result.error for result in results if result.error]
+        assert not errors, errors
         return [result.thread_id for result in results]
 
     def finish_all(self):

@@ -87,8 +87,12 @@ def soak(nursery, bank, *, kills, processes, seconds, seed):
     finally:
         for worker in workers:
             worker.kill()
-    client_of(bank, "pipeline").finish_all()
-    found = audit.unbalanced(bank)
+    found = []
+    try:
+        client_of(bank, "pipeline").finish_all()
+    except Exception as error:  # the audit still has to say what became of each run
+        found.append((OTHER_ERRORS, f"the last recovery failed: {error!r}"))
+    found += audit.unbalanced(bank)
     for (thread,) in bank.read("SELECT DISTINCT thread_id FROM signoff_runs"):
         found += audit.faults(bank, thread)
     found += [(kind, name) for kind, names in bank.witnessed("errors", "error").items() for name in names]
