@@ -61,8 +61,8 @@ class Roster:
             if age < self._timeout / 5 or (min(silence, heard) < self._timeout and self._database.is_alive(process))
         ]
         others = processes - {row[1] for row in rows}  # someone has resumed a submitted run by hand
-        processes = processes - {process for _, process in there} - set(filter(self._database.is_alive, others))
-        return processes, workers - {name for name, _ in there}
+        alive = {process for _, process in there} | {process for process in others if self._database.is_alive(process)}
+        return processes - alive, workers - {name for name, _ in there}
 
     def forget_the_long_gone(self) -> None:
         with self._database.write() as sql:

@@ -32,6 +32,15 @@ def take_over(database: Database, roster: Roster, queues: list[str]) -> None:
         _log.warning("Queued again %d jobs of %s.", len(jobs), ", ".join(sorted(workers)))
 
 
+def spare_connections(database: Database) -> None:
+    """Close idle connections when the server is running short. Those of four busy workers can fill a default one."""
+    query = "SELECT sum(numbackends) > 0.8 * current_setting('max_connections')::int FROM pg_stat_database"
+    with database.read() as sql:
+        [(short,)] = sql.execute(query)
+    if short:
+        database.rest()
+
+
 def prune(queues: list[str]) -> bool:
     """Delete some finished jobs, since the journal is the record. Returns whether there may be more."""
     finished = DBOS.list_workflows(

@@ -128,6 +128,7 @@ class Worker:
         queues, next_pruning = [self._runs, self._permits], -math.inf
         while not self._draining.wait(self._roster.interval):
             try:
+                upkeep.spare_connections(self._database)
                 upkeep.take_over(self._database, self._roster, queues)
                 expire(self._database)
                 if time.monotonic() > next_pruning and not upkeep.prune(queues):

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 
 import psutil
 
@@ -9,6 +10,8 @@ from signoff.cli import invoke
 from signoff.testing import ScriptedModel, call
 from signoff.tools.definition import define_tool
 from tests.workers.fleet import until
+
+CONNECTIONS = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
 
 
 def test_decision_from_any_process_queues_the_resume(pair, capsys):
@@ -118,6 +121,15 @@ def test_dbos_keeps_no_text_key_or_pickle_and_prunes_finished_jobs(pair):
     assert pair.sql("SELECT DISTINCT serialization, status FROM dbos.workflow_status") == [("portable_json", "SUCCESS")]
     pair.sql("UPDATE dbos.workflow_status SET completed_at = completed_at - 3600000")
     until(lambda: not pair.sql("SELECT 1 FROM dbos.workflow_status UNION ALL SELECT 1 FROM dbos.workflow_input"))
+
+
+def test_workers_close_idle_connections_when_the_server_runs_short(pair):
+    pair.reaches(pair.submit("pay"), "awaiting_approval")
+    before = {pid for (pid,) in pair.sql(CONNECTIONS)}
+    with ExitStack() as crowd:
+        for _ in range(165 - len(before)):
+            crowd.enter_context(pair.pipeline.database.connect())
+        until(lambda: len(before - {pid for (pid,) in pair.sql(CONNECTIONS)}) >= 4)
 
 
 def test_workers_talk_only_to_the_database_and_the_model(pair, postgres_server):
