@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := compare cli
+BENCHMARKS := compare wide served history model_call tokens previews inbox crm shop cli server workers
 
 .PHONY: install demo lint test test-real soak mutants bench bench-all lock
 
