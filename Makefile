@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests and benchmarks start many processes, and each would otherwise compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 BENCHMARKS := compare wide served history model_call tokens previews inbox crm shop cli server workers
 
 .PHONY: install demo lint test test-real soak mutants bench bench-all lock
@@ -10,7 +12,7 @@ install: .venv/installed
 .venv-bench/installed: requirements/bench.txt
 .venv/installed .venv-bench/installed:
 	test -x $(@D)/bin/uv || { $(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet uv; }
-	$(@D)/bin/uv pip install --quiet --python $(@D) --requirement $< --editable .
+	$(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D) --requirement $< --editable .
 	touch $@
 
 demo: install
