@@ -1,6 +1,6 @@
 """Looking up everything that a preset names, before anything runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +12,13 @@ from signoff.llm.levels import LLMConfig, find_level, llm_registry
 from signoff.llm.model import Model
 from signoff.llm.structured import OutputSchema
 from signoff.nodes.preset import ResolvedPreset
+from signoff.persistence.ambient import running_tool
 from signoff.persistence.columns import plain
 from signoff.persistence.database import Database
 from signoff.persistence.journal import runs
 from signoff.persistence.journal.entries import fingerprint
 from signoff.persistence.journal.log import RunLog
-from signoff.persistence.managers.settings import AgentPresetManager
+from signoff.persistence.managers.settings import AgentPresetManager, preset_version
 from signoff.persistence.models import AgentPreset
 from signoff.tools.definition import find_tool
 from signoff.tools.tool import Tool
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 DEFAULT_TOOL_ROUNDS = 10
+_MAX_KEPT = 128
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,12 @@ class Resolver:
     max_tool_rounds: int | None = None
     tools: Mapping[str, Tool] = field(default_factory=dict)
     manager: AgentPresetManager | None = None
+    _kept: dict[tuple[str, bool], ResolvedPreset] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def resolve(self, preset: AgentPreset | str, *, with_model: bool = True) -> ResolvedPreset:
         """Raises `AgentPresetResolutionError` for whatever is missing."""
         if isinstance(preset, str):
-            preset = (self.manager or AgentPresetManager(self.database)).require_agent_preset(preset)
+            return self._resolve_stored(preset, with_model)
         if not isinstance(preset, AgentPreset):
             raise AgentPresetResolutionError(f"Expected an AgentPreset or an apid, not {preset!r:.80}.")
         tools = [self._tool(preset, name) for name in dict.fromkeys(preset.tools)]
@@ -81,7 +84,8 @@ class Resolver:
     def restore(self, log: RunLog, *, with_model: bool = True) -> ResolvedPreset:
         """Resolve the preset that a run began with, against this process's tools and levels."""
         try:
-            return self.resolve(AgentPreset(**self.snapshot(log)), with_model=with_model and not log.direct)
+            with_model = with_model and not log.direct
+            return self._reuse(lambda: log.run.preset_digest, lambda: AgentPreset(**self.snapshot(log)), with_model)
         except AgentPresetResolutionError as error:
             error.thread_id, error.run_id = log.run.thread_id, log.run.id
             raise
@@ -94,6 +98,47 @@ class Resolver:
     def gate(self, resolved: ResolvedPreset) -> Gate:
         assert self.database is not None
         return Gate(self.database, {tool.name: tool for tool in resolved.tools}, resolved.policies)
+
+    def _resolve_stored(self, apid: str, with_model: bool) -> ResolvedPreset:
+        def load() -> AgentPreset:
+            return (self.manager or AgentPresetManager(self.database)).require_agent_preset(apid)
+
+        database = self.manager.database if type(self.manager) is AgentPresetManager else self.database
+        # A subclass may get presets from anywhere, and a tool sees rows that it has not committed.
+        if database is None or type(self.manager) not in (AgentPresetManager, type(None)) or running_tool():
+            return self.resolve(load(), with_model=with_model)
+
+        def version() -> str:
+            with database.read() as sql:
+                return f"{apid} {preset_version(sql, apid)}"
+
+        return self._reuse(version, load, with_model)
+
+    def _reuse(self, version: Callable[[], str], load: Callable[[], AgentPreset], with_model: bool) -> ResolvedPreset:
+        """Resolving costs a good part of a turn, so it is done again only when something has changed."""
+        key = version(), with_model
+        if (kept := self._kept.get(key)) and self._is_current(kept):
+            return kept
+        resolved = self.resolve(load(), with_model=with_model)
+        if version() == key[0]:
+            if len(self._kept) >= _MAX_KEPT:
+                self._kept.clear()
+            self._kept[key] = resolved
+        return resolved
+
+    def _is_current(self, kept: ResolvedPreset) -> bool:
+        """Whether what it names is still what it holds. Whatever has gone raises, as it would the first time."""
+        preset = kept.preset
+        if [self._tool(preset, name) for name in dict.fromkeys(preset.tools)] != kept.tools:
+            return False
+        if kept.chat_model:
+            level = self._level(preset)
+            # Two registered levels may share a dict that was changed in between, and so only look equal.
+            if level is not kept.llm and (level != kept.llm or llm_registry.get(preset.llm_level)):
+                return False
+            if level and (self.llm_client is None or self.llm_client is level):
+                level.secrets()
+        return output_normalizer_registry.get(preset.apid) is kept.output_normalizer
 
     def _tool(self, preset: AgentPreset, name: str) -> Tool:
         try:

@@ -1,5 +1,6 @@
 """A resolved preset, ready to talk."""
 
+import copy
 from collections.abc import AsyncGenerator, Generator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -27,9 +28,10 @@ class Agent:
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         return self.graph._repr_mimebundle_() | {"text/plain": repr(self)}
 
-    @property
+    @cached_property
     def preset(self) -> "AgentPreset":
-        return self.resolved.preset
+        """A copy, since agents of one stored preset share what was resolved."""
+        return copy.deepcopy(self.resolved.preset)
 
     @cached_property
     def graph(self) -> "AgentGraph":

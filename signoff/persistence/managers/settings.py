@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from signoff.encoding import clean
 from signoff.errors import AgentPresetResolutionError
+from signoff.persistence.database import Sql
 from signoff.persistence.managers.base import Manager
 from signoff.persistence.models import AgentPreset, LLMApiConfig, Meta
 
@@ -37,6 +39,12 @@ class AgentPresetManager(Manager[AgentPreset]):
 
     def list_agent_preset(self) -> list[AgentPreset]:
         return self._list()
+
+
+def preset_version(sql: Sql, apid: str) -> str:
+    """Text that changes whenever the preset's row does, at a small part of the cost of loading it."""
+    query = f"SELECT {', '.join(AgentPreset.model_fields)} FROM agentpreset WHERE apid = ?"
+    return repr(sql.execute(query, (clean(apid),)).fetchall())
 
 
 class MetaManager(Manager[Meta]):
