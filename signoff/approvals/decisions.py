@@ -110,8 +110,8 @@ def _record(sql: Sql, ballot: Ballot, edit: Question | None) -> str:
         digest=approval.digest,
         in_batch=ballot.in_batch,
     )
-    if edit and edit.preview is not None:
-        # Nobody has seen the rows that the new arguments change, the editor included.
+    if edit and edit.approval.id != approval.id:
+        # Nobody has seen what the new arguments come to, the editor included.
         approvals.decide(sql, approval, "edited", decision)
         approvals.insert(sql, edit)
         return edit.approval.id

@@ -11,12 +11,16 @@ from signoff.errors import InvalidInputError
 from signoff.persistence.database import Database
 from signoff.persistence.journal import runs
 from signoff.persistence.journal.log import Question, RunLog
+from signoff.tools.arguments import parse_arguments
 
 
 def edited_question(
     database: Database, gate_of: Callable[[RunLog], Gate], question: Question, args: dict[str, Any]
 ) -> Question | None:
-    """The question as it would be asked about `args`, or `None` if they are what it shows already."""
+    """The question as it would be asked about `args`, or `None` if they are what it shows already.
+
+    It has a new id if it holds anything that the editor has not seen: rows, or values that a validator rewrote.
+    """
     approval = question.approval
     ids = {"thread_id": approval.thread_id, "run_id": approval.run_id, "approval_id": approval.id}
     if not isinstance(args, dict):
@@ -34,12 +38,15 @@ def edited_question(
         raise InvalidInputError(f"The edit cannot be used. {error}", **ids) from None
     if go.job.arguments.shown == approval.args:
         return None
-    ask = replace(
-        go.ask("call", "The arguments were edited, and these are the rows that they change."), given_args=given
-    )
+    has_rows = go.job.tool.effect == "database"
+    unseen = "these are the rows that they change" if has_rows else "the tool's checks then rewrote them into these"
+    ask = replace(go.ask("call", f"The arguments were edited, and {unseen}."), given_args=given)
     earlier = [step for step in gate.plan(log) if log.round.index(step.call) < log.round.index(call)]
     questions, failed = build_questions(gate, log, [*earlier, ask])
     for refusal in failed:
         if refusal.call is call:
             raise InvalidInputError(f"The edited call fails its trial: {refusal.outcome.error}", **ids)
-    return questions[-1]
+    edited = questions[-1]
+    if has_rows or go.job.tool.parameters.rewrote(parse_arguments(given), go.job.arguments):
+        return edited
+    return edited._replace(approval=edited.approval.model_copy(update={"id": approval.id}))

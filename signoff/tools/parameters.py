@@ -53,6 +53,14 @@ class Parameters:
         except InvalidArguments as error:
             raise InvalidArguments(f"The tool rewrites its arguments into ones that it refuses. {error}") from None
 
+    def rewrote(self, raw: Mapping[str, Any], arguments: Arguments) -> bool:
+        """Whether the user's validators changed what was given, beyond its taking types and defaults."""
+        try:
+            plain = show(self.rebuild(show(self.rebuild(checked(raw)))))  # twice, for nested defaults
+        except InvalidArguments:
+            return True
+        return any(plain.get(name) != arguments.shown.get(name) for name in raw)
+
     def restore(self, shown: dict[str, Any]) -> Arguments:
         # The user's validators may still refuse the values, but may not change them again.
         for convert in (self.convert, self.rebuild):

@@ -58,7 +58,7 @@ export default {
   "done.approved": "Approved {tool}",
   "done.rejected": "Rejected {tool}",
   "done.open": "Your vote is in. {tool} needs more.",
-  "done.edited": "Look at the new rows, then decide.",
+  "done.edited": "Look at what the edit comes to, then decide.",
   "done.batch": "Approved {n} requests",
   "done.batch.one": "Approved 1 request",
   "batch.select": "Add to the batch",
