@@ -1,5 +1,6 @@
 """The pages, in Chromium."""
 
+import json
 import os
 import re
 import shutil
@@ -208,6 +209,13 @@ def test_text_stays_text_and_fits_a_dark_chinese_phone(visit, mei):
     press(page, "English")
     expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
     assert page.evaluate(background) != dark
+
+
+def test_no_character_of_an_argument_is_invisible(visit, mei):
+    kept = "👨\u200d👩 ❤\ufe0f\u200d🔥 می\u200cروم"
+    mei.ask("t", "wire " + json.dumps({"to": f"a\xadn\u200dn\U000e0041\u3164\u2028 茶\u200c\u200c {kept}"}))
+    shown = r"a\u00adn\u200dn\u{e0041}\u3164\u2028" + f" 茶\u200c\\u200c {kept}"
+    assert visit(mei).locator(".call dd").text_content() == shown
 
 
 def test_the_console_works_under_the_path_and_login_of_another_app(browser, pipeline, location):

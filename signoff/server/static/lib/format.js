@@ -5,7 +5,9 @@ import { stringify } from "./json.js";
 import { language, t } from "./words.js";
 
 // Characters that hide or reorder what is around them could make one account number look like another.
-const UNSEEN = /[^\P{Cc}\n\t]|[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]/gu;
+// One joiner or selector may stay where emoji and some scripts need it.
+const SHAPING = /(?<=[^\p{ASCII}\p{DI}])[\u200c\u200d\ufe0e\ufe0f]|(?<=\p{Extended_Pictographic}\ufe0f)\u200d/u;
+const UNSEEN = new RegExp(String.raw`[^\P{Cc}\n\t]|[\u2028\u2029\ufff9-\ufffb]|(?!${SHAPING.source})\p{DI}`, "gu");
 const UNITS = [
   ["day", 86400],
   ["hour", 3600],
@@ -19,7 +21,10 @@ const TONES = {
 };
 
 export function visible(text) {
-  return text.replace(UNSEEN, (found) => `\\u${found.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return text.replace(UNSEEN, (found) => {
+    const code = found.codePointAt(0).toString(16).padStart(4, "0");
+    return code.length > 4 ? `\\u{${code}}` : `\\u${code}`;
+  });
 }
 
 /** An argument or a cell. Text is shown bare, and NULL and the empty text look like no text does. */

@@ -118,7 +118,7 @@ export class Card {
         "li",
         { "data-verdict": verdict },
         icon(marks[verdict]),
-        h("span", t(`verdict.${verdict}`, { by }), " · ", when(at), reason && h("q", reason)),
+        h("span", t(`verdict.${verdict}`, { by }), " · ", when(at), reason && h("q", visible(reason))),
       );
     return this.approval.decisions.length > 0 && h("ul.decisions", this.approval.decisions.map(line));
   }
