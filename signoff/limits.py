@@ -12,6 +12,7 @@ MAX_ID_CHARS = 256
 MAX_PAGE = 1_000
 MAX_QUERY_CHARS = 1_000
 MAX_BODY_BYTES = 16 * 2**20
+MAX_BODY_VALUES = 50_000
 
 
 def check_id(what: str, value: object) -> str:

@@ -1,11 +1,14 @@
 """Server-sent events: a thread's events from the journal and from live runs, and news of the inbox."""
 
+import asyncio
 import re
 import time
 from collections.abc import AsyncIterator
 
 from fastapi import HTTPException, Request
 from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from signoff.events import Event, RunEnd, RunError
 from signoff.persistence import notices
@@ -25,9 +28,47 @@ _PING_SECONDS = 15.0
 _BREAKS = re.compile("[\x85\u2028\u2029]")
 
 
-def respond(request: Request, chunks: AsyncIterator[str]) -> StreamingResponse:
-    unbuffered = {"x-accel-buffering": "no"}
-    return StreamingResponse(_while_welcome(request, chunks), headers=unbuffered, media_type="text/event-stream")
+class EventStream(StreamingResponse):
+    """Chunks, of which an empty one comes about every second, for as long as the client is there and welcome."""
+
+    def __init__(self, request: Request, chunks: AsyncIterator[str]) -> None:
+        super().__init__(self._passed(chunks), headers={"x-accel-buffering": "no"}, media_type="text/event-stream")
+        self._request = request
+        self._leaving: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Starlette would watch for the client's leaving from the start, with a task group that a short turn feels.
+        try:
+            await self.stream_response(send)
+        except OSError as error:  # how some servers say that it has left
+            raise ClientDisconnect from error
+        finally:
+            if self._leaving:
+                self._leaving.cancel()
+
+    async def _passed(self, chunks: AsyncIterator[str]) -> AsyncIterator[str]:
+        service: Service = self._request.app.state.service
+        checked = sent = time.monotonic()
+        async for chunk in chunks:
+            now = time.monotonic()
+            if now - checked >= _LOGIN_SECONDS:
+                checked = now
+                if not await self._is_wanted(service):
+                    return
+            if chunk or now - sent >= _PING_SECONDS:
+                sent = now
+                yield chunk or ": ping\n\n"  # or proxies would hang up
+            if service.closing:
+                return
+
+    async def _is_wanted(self, service: Service) -> bool:
+        """Whether the client is still there, and its login is what it was."""
+        request = self._request
+        self._leaving = self._leaving or asyncio.create_task(self.listen_for_disconnect(request.receive))
+        try:
+            return await identify(service.login, request) == request.state.signoff_user and not self._leaving.done()
+        except HTTPException:
+            return False
 
 
 async def frames(batches: Batches, cursor: Cursor) -> AsyncIterator[str]:
@@ -107,27 +148,3 @@ def _is_moving(service: Service, thread_id: str) -> bool:
         or not (log.open_approvals or log.run.checkpoint_ns or service.recovery.is_stuck(thread_id))
         for log in unfinished
     )
-
-
-async def _while_welcome(request: Request, chunks: AsyncIterator[str]) -> AsyncIterator[str]:
-    """Pass chunks on until the server stops or the login is no longer what it was, and keep proxies from hanging up."""
-    service: Service = request.app.state.service
-    checked = sent = time.monotonic()
-    async for chunk in chunks:
-        now = time.monotonic()
-        if now - checked >= _LOGIN_SECONDS:
-            checked = now
-            if not await _is_logged_in(service, request):
-                return
-        if chunk or now - sent >= _PING_SECONDS:
-            sent = now
-            yield chunk or ": ping\n\n"
-        if service.closing:
-            return
-
-
-async def _is_logged_in(service: Service, request: Request) -> bool:
-    try:
-        return bool(await identify(service.login, request) == request.state.signoff_user)
-    except HTTPException:
-        return False

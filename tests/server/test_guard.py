@@ -3,7 +3,7 @@ import re
 import pytest
 from fastapi import FastAPI, HTTPException
 
-from signoff.limits import MAX_BODY_BYTES, MAX_MESSAGE_CHARS
+from signoff.limits import MAX_BODY_BYTES, MAX_BODY_VALUES, MAX_MESSAGE_CHARS
 from signoff.server import User, create_app, mount
 from tests.server.harness import PAY, Client, eventually, payments, serving
 
@@ -54,6 +54,18 @@ def test_bodies_past_the_limit_are_413(sam, pipeline):
     long = sam.post("/api/threads/t/runs", json={"apid": "bank", "text": "x" * (MAX_MESSAGE_CHARS + 1)})
     assert chunked.status_code == long.status_code == 413
     assert pipeline.runs() == []
+
+
+@pytest.mark.parametrize("path", ["threads/t/runs", "approvals/x/approve", "approvals/x/reject", "approvals/batch"])
+def test_a_body_of_very_many_values_is_refused_unparsed(sam, path):
+    many = range(MAX_BODY_VALUES + 1)
+    for body in (dict.fromkeys(many, "x"), {"a\\": [[] for _ in many]}, {'"': list(many)}):
+        assert sam.post(f"/api/{path}", json=body).status_code == 413
+
+
+def test_what_only_looks_like_values_inside_a_message_does_not_count(sam):
+    text = '{"a\\", [' * MAX_BODY_VALUES * 3
+    assert sam.say("t", text)[0].event["user_input"] == text
 
 
 async def by_header(request):

@@ -9,7 +9,21 @@ from signoff.persistence.tokens import create_token
 from signoff.server import create_app
 from signoff.testing import Call, Endpoint, HttpError, Raw, ScriptedModel, call
 from signoff.tools.definition import define_tool
-from tests.server.harness import ANSWER, TOOLS, Client, chunk, frames, gates, install, obey, said, serving, types, until
+from tests.server.harness import (
+    ANSWER,
+    TOOLS,
+    Client,
+    chunk,
+    eventually,
+    frames,
+    gates,
+    install,
+    obey,
+    said,
+    serving,
+    types,
+    until,
+)
 
 
 def story(found):
@@ -149,6 +163,21 @@ def test_cancelling_ends_the_stream_of_a_live_run(sam):
 def test_any_thread_id_works(sam, thread):
     assert sam.say(thread, "line\u2028break\0")[0].event["thread_id"] == thread
     assert said(sam.events(thread)) == ANSWER
+
+
+def test_an_endless_stream_ends_when_its_client_leaves(pipeline):
+    app, token, ended = create_app(pipeline), create_token(pipeline.database, "sam"), []
+
+    async def watched(scope, receive, send):
+        await app(scope, receive, send)
+        ended.append(scope.get("path"))
+
+    with serving(watched) as url, Client(url, token) as sam:
+        sam.say("t", "hello")
+        for path in ("/api/threads/t/events", "/api/approvals/events"):
+            with sam.stream("GET", path, params={"follow": True}) as response:
+                next(frames(response))
+        eventually(lambda: {"/api/threads/t/events", "/api/approvals/events"} <= set(ended))
 
 
 def test_an_id_that_no_event_had_is_refused(sam):

@@ -10,12 +10,13 @@ from signoff.approvals.inbox import Inbox
 from signoff.persistence.journal import approvals
 from signoff.questions import Approval
 from signoff.server import streams
+from signoff.server.bodies import BoundedRoute
 from signoff.server.routes import caller, stream_of
 from signoff.server.schemas import Approve, ApproveBatch, Id, Page, PageSize, Reject
 from signoff.threads import off_loop
 from signoff.tools.arguments import parse_arguments
 
-router = APIRouter(prefix="/api/approvals", tags=["approvals"])
+router = APIRouter(prefix="/api/approvals", tags=["approvals"], route_class=BoundedRoute)
 _Voter = dict[str, Any]
 
 
@@ -38,7 +39,7 @@ async def approval_history(
 @router.get("/events", response_class=StreamingResponse, responses=stream_of("InboxChanged"))
 async def inbox_events(request: Request) -> StreamingResponse:
     """One event now, and one whenever the open approvals change, in whichever process. The stream stays open."""
-    return streams.respond(request, streams.inbox_changes(*caller(request)))
+    return streams.EventStream(request, streams.inbox_changes(*caller(request)))
 
 
 @router.post("/batch")
@@ -57,13 +58,13 @@ async def get_approval(request: Request, id: Id) -> Approval:
 async def approve(request: Request, id: Id, vote: Approve | None = None) -> Approval:
     """Vote for a call. The server resumes its run once every question of the round is closed.
 
-    After an edit of a database tool's call, the answer is a new approval, which shows the new rows.
+    After an edit that changes rows, or that the tool's validators rewrite, the answer is a new approval that shows it.
     """
     given, body = vote or Approve(), await request.body()
 
     def decide(inbox: Inbox, who: _Voter) -> list[Approval]:
         # Read again, since FastAPI's parser rounds long decimals to floats.
-        args = given.args and parse_arguments(body.decode(errors="replace"))["args"]
+        args = given.args and parse_arguments(body.decode())["args"]
         return [inbox.approve(id, args=args, reason=given.reason, digest=given.digest, **who)]
 
     return (await _decide(request, decide))[0]

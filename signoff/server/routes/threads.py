@@ -13,6 +13,7 @@ from signoff.persistence.managers.settings import AgentPresetManager
 from signoff.pipeline.agent import Agent
 from signoff.results import AgentPipelineResult
 from signoff.server import streams
+from signoff.server.bodies import BoundedRoute
 from signoff.server.cursor import Cursor
 from signoff.server.routes import caller, stream_of
 from signoff.server.schemas import Id, Message, Page, PageSize
@@ -20,7 +21,7 @@ from signoff.server.service import Service
 from signoff.server.users import User
 from signoff.threads import off_loop
 
-router = APIRouter(prefix="/api/threads", tags=["threads"])
+router = APIRouter(prefix="/api/threads", tags=["threads"], route_class=BoundedRoute)
 
 
 @router.post("/{thread_id:path}/runs", response_class=StreamingResponse, responses=stream_of("Event"))
@@ -34,7 +35,7 @@ async def start_run(request: Request, thread_id: Id, message: Message) -> Stream
         assert service.dispatcher is not None
         run_id, after = await off_loop(service.dispatcher.submit, message.apid, message.text, thread_id)
         batches = streams.run_events(service, thread_id, run_id, after)
-    return streams.respond(request, streams.frames(batches, Cursor()))
+    return streams.EventStream(request, streams.frames(batches, Cursor()))
 
 
 @router.get("/{thread_id:path}/events", response_class=StreamingResponse, responses=stream_of("Event"))
@@ -51,7 +52,7 @@ async def thread_events(
     """
     service, cursor = await _seeing(request, thread_id), Cursor(last_event_id or after)
     batches = streams.thread_events(service, thread_id, cursor.seq, follow=follow)
-    return streams.respond(request, streams.frames(batches, cursor))
+    return streams.EventStream(request, streams.frames(batches, cursor))
 
 
 @router.post("/{thread_id:path}/cancel")
