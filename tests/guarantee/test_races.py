@@ -221,6 +221,16 @@ def test_two_approved_writes_to_one_row_cannot_both_be_as_shown(bank, client, ra
             audit.check(client, each, finished=False)
 
 
+def test_a_writer_that_commits_during_a_trial_does_not_make_it_fail(nursery, bank):
+    bank.open_wallet("t")
+    with nursery.child(bank) as writer, nursery.child(bank) as asker:
+        writer.call("run", "b", plan("b", ["tip"], wallet="t"))
+        writer.begin("run", "c", plan("c", ["tip"], wallet="t"), then="hold", points=("tool",)).report()
+        asker.begin("run", "t", plan("t", ["pay"]))
+        wait_until(lambda: is_kept_waiting(bank))
+        assert (writer.release().report().value, asker.report().value) == ("completed", "awaiting_approval")
+
+
 @pytest.mark.parametrize("way", ["pipeline", "graph-sync"])
 def test_a_cancelled_run_whose_model_answers_late_does_not_hide_the_next_pause(nursery, bank, client, way):
     bank.open_wallet("t")

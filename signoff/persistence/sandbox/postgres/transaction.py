@@ -116,8 +116,9 @@ class PostgresSandbox(PostgresGuard):
     def begin(self, locked: set[str]) -> None:
         if self._log_is_littered:  # with the rows of trials, which nothing vacuums
             self.sql.execute("TRUNCATE pg_temp.signoff_log")
-        # A trial's reads need not stay true. A real run's must, or an ORM's read-modify-write would lose an update.
-        begin = f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if self._purpose == 'trial' else 'SERIALIZABLE'}"
+        # A trial needs one view of the data, or another writer could make it fail. A real run's reads must also stay
+        # true, or an ORM's read-modify-write would lose an update.
+        begin = f"BEGIN ISOLATION LEVEL {'REPEATABLE READ' if self._purpose == 'trial' else 'SERIALIZABLE'}"
         self.sql.execute(f"{begin}; SET LOCAL enable_seqscan = off")  # until the tool starts: see _Checks
         for table in sorted(locked):  # before the first query, which takes the snapshot
             self.sql.execute("SAVEPOINT signoff_lock")
