@@ -72,11 +72,9 @@ class Model:
         self._tools = tools
         self._tool_tokens = estimate_text(dumps(tools)) if tools else 0
         self._bare = [SystemMessage(self._prompt)] if self._prompt else []
-        self.fixed_tokens = self.opening_tokens(None)
-        """The estimate for what every request carries: the system prompts and the tools."""
 
     def opening_tokens(self, summary: str | None) -> int:
-        """`fixed_tokens`, with a summary."""
+        """The estimate for what every request carries: the system prompts, the summary and the tools."""
         return self._tool_tokens + sum(estimate_messages(self._opening(summary)))
 
     def _opening(self, summary: str | None) -> list[SystemMessage]:

@@ -16,12 +16,15 @@ from signoff import (
     AgentPresetManager,
     AgentPresetResolutionError,
     InvalidInputError,
+    LLMConfig,
     LLMInvocationError,
     NotFoundError,
     ThreadBusyError,
     limits,
+    llm_registry,
     output_normalizer_registry,
     register_output_normalizer,
+    resolve_agent_preset,
 )
 from signoff.persistence.journal import conversation
 from signoff.testing import Call, Say, ScriptedModel, call
@@ -104,6 +107,15 @@ def test_resolution_names_what_is_missing(database, settings, cause):
     preset = AgentPreset(**{"apid": "a", "prompt": "p", "llm_level": 1, "tools": [], **settings})
     with pytest.raises(AgentPresetResolutionError, match=cause):
         AgentPipeline(database).agent(preset)
+
+
+def test_a_preset_resolves_against_the_registries(normalizers, monkeypatch):
+    level = LLMConfig("http://127.0.0.1:9/v1", "unused", "scripted")
+    monkeypatch.setitem(llm_registry._values, 4, level)
+    normalizers("a", str.strip)
+    resolved = resolve_agent_preset(AgentPreset(apid="a", prompt="p", llm_level=4, tools=["calculate"]))
+    assert (resolved.llm, resolved.tool_names, resolved.output_normalizer) == (level, ["calculate"], str.strip)
+    assert resolved.tools[0]("add", 1, 2) == 3
 
 
 def test_unknown_preset_thread_and_status_are_named(desk):
