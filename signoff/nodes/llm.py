@@ -82,7 +82,7 @@ def _pass_on(invocation: Invocation, kind: str, text: str) -> None:
     if invocation.stopping:
         raise _ReaderLeft
     if kind != "idle":
-        invocation.emit((events.Text if kind == "text" else events.Reasoning)(**invocation.stamp(), text=text))
+        invocation.emit((events.Text if kind == "text" else events.Reasoning)(**invocation.stamp(), text=clean(text)))
 
 
 def _settle(reply: Reply | Exception, began: float, invocation: Invocation, config: RunnableConfig) -> None:
@@ -95,6 +95,8 @@ def _settle(reply: Reply | Exception, began: float, invocation: Invocation, conf
     elif isinstance(reply, Reply):
         step = len(invocation.log.replies) + 1
         extras = [call.extra for call in reply.calls]
+        if reasoning := reply.extra.get("reasoning_content"):
+            reply.extra["reasoning_content"] = clean(reasoning)
         data = {
             "step": step,
             "text": clean(reply.text),

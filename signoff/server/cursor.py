@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from signoff.encoding import clean
 from signoff.errors import InvalidInputError
 from signoff.events import Event, Reasoning, RunEnd, RunError, StepEnd, StepStart, Text, ToolEnd, ToolStart
 
@@ -51,8 +50,6 @@ class Cursor:
 
     def advance(self, event: Event) -> Iterator[Event]:
         """What is new to the client in an event that comes after `seq`. At each, the cursor stands just past it."""
-        if isinstance(event, Text | Reasoning) and (stored := clean(event.text)) != event.text:
-            event = event.model_copy(update={"text": stored})
         if isinstance(event, StepStart) and self._step:
             self._again, self._held = event, []
             self._missing = {kind: seen.length for kind, seen in self._step.items()}

@@ -145,3 +145,11 @@ def test_observers_see_plain_graph_calls(desk, monkeypatch):
     monkeypatch.setattr(events, "observers", [seen.append])
     desk.agent("ok").graph.invoke({"messages": "Hi"}, {"configurable": {"thread_id": "t"}})
     assert kinds(seen) == ["run_start", "step_start", "step_end", "run_end"]
+
+
+def test_streamed_text_is_what_gets_stored_even_if_a_model_sends_half_a_character(desk):
+    live = list(desk.agent(Say("Half \ud83d a\0pair.", reasoning="Hm \udc00\0.")).stream("Hi", "t"))
+    for stream in (live, desk.pipeline.thread_events("t")):
+        assert "".join(event.text for event in stream if event.type == "text") == "Half \ufffd a\ufffdpair."
+        assert "".join(event.text for event in stream if event.type == "reasoning") == "Hm \ufffd\ufffd."
+        assert all(event.model_dump_json() for event in stream)
