@@ -22,7 +22,8 @@ class Relay:
         self.closed = False
         self._events: list[Event] = [start]
         self._pulse = pulse
-        self._gathering = False
+        self._gathering: asyncio.TimerHandle | None = None
+        self._gather()
 
     def put(self, event: Event) -> None:
         if self.closed or (event.seq and event.seq <= self.last):
@@ -31,16 +32,20 @@ class Relay:
         self._events.append(event)
         if isinstance(event, RunEnd | RunError):
             self.close()
-        elif not self._gathering:
-            self._gathering = True
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._wake_readers)
+        else:
+            self._gather()
 
     def close(self) -> None:
         self.closed = True
         self._wake_readers()
 
+    def _gather(self) -> None:
+        self._gathering = self._gathering or asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._wake_readers)
+
     def _wake_readers(self) -> None:
-        self._gathering = False
+        if self._gathering:
+            self._gathering.cancel()
+        self._gathering = None
         self._pulse.fire(self)
 
     async def read(self, after: int = 0) -> Batches:
@@ -48,7 +53,7 @@ class Relay:
         position, behind = 0, after >= self.first
         started: dict[str, Event] = {}
         while position < len(self._events) or not self.closed:
-            if position == len(self._events):
+            if self._gathering or position == len(self._events):
                 await self._pulse.wait(self, 1.0)
             fresh, position = self._events[position:], len(self._events)
             batch: list[Event] = []
