@@ -90,3 +90,8 @@ class ApprovalClosedError(AgentPipelineError):
 
 class StaleApprovalError(AgentPipelineError):
     """The approval was edited after the person who is deciding saw it."""
+
+
+def install_hint(extra: str) -> str:
+    """How to get an optional part. The package is installed from its source, and not by name."""
+    return f"Install signoff[{extra}]: in a clone of signoff, run pip install '.[{extra}]'."

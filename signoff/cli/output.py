@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from signoff.cli.options import options
 from signoff.cli.streams import streams
-from signoff.errors import AgentPipelineError
+from signoff.errors import AgentPipelineError, install_hint
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -116,7 +116,7 @@ def require_extra(extra: str, *modules: str) -> None:
         if found is None:
             raise AgentPipelineError(
                 f"This needs the `{extra}` extra, and {module} is not installed.",
-                hint=f"Install it with: pip install 'signoff[{extra}]'",
+                hint=install_hint(extra),
             )
 
 

@@ -2,8 +2,10 @@
 
 from importlib.util import find_spec
 
+from signoff.errors import install_hint
+
 if find_spec("fastmcp") is None:
-    raise ModuleNotFoundError("MCP needs an extra. Install it with: pip install 'signoff[mcp]'", name="fastmcp")
+    raise ModuleNotFoundError(f"MCP needs an extra. {install_hint('mcp')}", name="fastmcp")
 
 from signoff.mcp.client import McpTools, register_mcp_tools
 from signoff.mcp.server import create_server, serve

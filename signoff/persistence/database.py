@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from urllib.parse import unquote
 
-from signoff.errors import DatabaseOpenError
+from signoff.errors import DatabaseOpenError, install_hint
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -164,7 +164,7 @@ def resolve_location(location: Location = None) -> str:
 def _connect(location: str) -> Database:
     if location.startswith("postgresql://"):
         if find_spec("psycopg") is None:
-            raise DatabaseOpenError("PostgreSQL needs an extra.", hint="Run: pip install 'signoff[postgres]'")
+            raise DatabaseOpenError("PostgreSQL needs an extra.", hint=install_hint("postgres"))
         from signoff.persistence.postgres.database import PostgresDatabase
 
         return PostgresDatabase(location)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from signoff import events
-from signoff.errors import AgentPipelineError
+from signoff.errors import AgentPipelineError, install_hint
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider as SdkProvider
@@ -37,7 +37,7 @@ def instrument(tracer_provider: "TracerProvider | None" = None, *, content: bool
                 provider = exporting = _exporting_provider()
                 undo.callback(exporting.shutdown)
         except ImportError as error:
-            hint = "Install it with: pip install 'signoff[otel]'"
+            hint = install_hint("otel")
             raise AgentPipelineError(f"Spans need the `otel` extra ({error}).", hint=hint) from None
         uninstrument()
         spans = Spans(provider.get_tracer("signoff"), content=content)

@@ -106,7 +106,7 @@ def test_nothing_that_the_app_prints_reaches_standard_output(process, sqlite_dat
 
 
 def test_a_missing_extra_says_how_to_install_it():
-    with pytest.raises(AgentPipelineError, match=r"pip install 'signoff\[server\]'"):
+    with pytest.raises(AgentPipelineError, match=r"pip install '\.\[server\]'"):
         output.require_extra("server", "json", "not_installed.part")
 
 

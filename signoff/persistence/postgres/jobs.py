@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
 
-from signoff.errors import AgentPipelineError, DatabaseOpenError, InvalidInputError
+from signoff.errors import AgentPipelineError, DatabaseOpenError, InvalidInputError, install_hint
 from signoff.persistence.database import Database
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def for_workers(database: Database) -> "PostgresDatabase":
             hint="Give a postgresql:// URL (`signoff db copy` moves the data there), or run the turn with `agent.run`.",
         )
     if find_spec("dbos") is None:
-        raise AgentPipelineError("Workers need an extra.", hint="Run: pip install 'signoff[workers]'")
+        raise AgentPipelineError("Workers need an extra.", hint=install_hint("workers"))
     return cast("PostgresDatabase", database)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
-from signoff.errors import InvalidInputError, LimitExceededError
+from signoff.errors import InvalidInputError, LimitExceededError, install_hint
 from signoff.persistence.managers.shape import Shape, Values
 from signoff.persistence.transfer.csv_files import json_text
 from signoff.persistence.transfer.escaping import escape
@@ -23,7 +23,7 @@ try:
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.utils.escape import unescape
 except ImportError as error:
-    raise InvalidInputError("xlsx files need openpyxl.", hint="Run: pip install 'signoff[xlsx]'") from error
+    raise InvalidInputError("xlsx files need openpyxl.", hint=install_hint("xlsx")) from error
 
 MAX_ROWS = 1_048_575
 _MAX_CELL_CHARS = 32_767
