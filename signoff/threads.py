@@ -9,11 +9,14 @@ import contextvars
 import os
 import queue
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,14 +41,20 @@ def spawn(func: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[
 async def off_loop(func: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Run `func` on a worker thread. A cancellation waits for it, so that nothing goes on behind the caller's back."""
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    pace = _paces.get(loop) or _paces.setdefault(loop, _Pace())
     outcome: list[Any] = []
+
+    def end() -> None:
+        ended.set()
+        pace.ended(start)
 
     def settle(value: Any, error: BaseException | None) -> None:
         outcome[:] = value, error
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(ended.set)
+            loop.call_soon_threadsafe(end)
 
-    _start(partial(func, *args, **kwargs), settle)
+    start = partial(contextvars.copy_context().run, _start, partial(func, *args, **kwargs), settle)
+    pace.add(start)
     try:
         await ended.wait()
     except asyncio.CancelledError:
@@ -54,6 +63,43 @@ async def off_loop(func: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -
     if outcome[1] is not None:
         raise outcome.pop()
     return cast(T, outcome[0])
+
+
+class _Pace:
+    """Starts one event loop's jobs a few at a time, because hundreds of busy threads only fight over the GIL.
+
+    A job that is not done in a moment is taken to be waiting for something, and makes way for the next.
+    """
+
+    AT_ONCE, MOMENT = 4, 0.01
+
+    def __init__(self) -> None:
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._started: dict[Callable[[], None], float] = {}
+        self._alarm_set = False
+
+    def add(self, start: Callable[[], None]) -> None:
+        self._waiting.append(start)
+        self._go_on()
+
+    def ended(self, start: Callable[[], None]) -> None:
+        self._started.pop(start, None)
+        self._go_on()
+
+    def _go_on(self, *, alarm: bool = False) -> None:
+        now = time.monotonic()
+        self._alarm_set &= not alarm
+        self._started = {start: began for start, began in self._started.items() if now - began < self.MOMENT}
+        while self._waiting and len(self._started) < self.AT_ONCE:
+            start = self._waiting.popleft()
+            self._started[start] = now
+            start()
+        if self._waiting and not self._alarm_set:
+            self._alarm_set = True
+            asyncio.get_running_loop().call_later(self.MOMENT, partial(self._go_on, alarm=True))
+
+
+_paces: WeakKeyDictionary[asyncio.AbstractEventLoop, _Pace] = WeakKeyDictionary()
 
 
 def _resolve(future: Future[Any], value: Any, error: BaseException | None) -> None:
@@ -68,7 +114,11 @@ def _start(work: Callable[[], Any], settle: _Settle) -> None:
         inbox = _idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), name="signoff-worker", daemon=True).start()
+        try:
+            threading.Thread(target=_serve, args=(inbox,), name="signoff-worker", daemon=True).start()
+        except RuntimeError as error:  # the system has no thread to give
+            settle(None, error)
+            return
     inbox.put((partial(contextvars.copy_context().run, work), settle))
 
 

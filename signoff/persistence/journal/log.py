@@ -99,6 +99,10 @@ class RunLog:
         self.end: Entry | None = None
         self.direct = False
         """Whether this is one call made without a model."""
+        self._rounds: dict[int, list[Call]] = {}
+        self._missing = 0
+        self._completed: dict[int, list[Call]] = {}
+        """Each finished round, by the entry of its last result."""
         for entry in entries:
             self.apply(entry)
 
@@ -123,6 +127,9 @@ class RunLog:
                 self.calls[data["call"]].lost = data["attempt"]
             case "result":
                 self.calls[data["call"]].result = entry
+                self._missing -= 1
+                if not self._missing:
+                    self._completed[entry.seq] = self.round
             case "late":
                 self.calls[data["call"]].late = entry
             case "end":
@@ -132,6 +139,7 @@ class RunLog:
 
     def _open_round(self, step: int, calls: list[dict[str, Any]]) -> None:
         self.round = [Call(f"{step}.{i}", call["id"], call["name"], call["arguments"]) for i, call in enumerate(calls)]
+        self._rounds[step], self._missing = self.round, len(calls)
         self.calls.update((call.key, call) for call in self.round)
 
     @property
@@ -168,18 +176,11 @@ class RunLog:
             elif entry.kind == "repair":
                 identity = f"{self.run.id}-repair-{entry.seq}"
                 yield {"type": "human", "id": identity, "content": data["text"], "additional_kwargs": {"repair": True}}
-            elif entry.kind == "result" and self._completes_round(entry):
-                yield from map(self._result_message, self.calls_of(data["call"].partition(".")[0]))
+            elif entry.seq in self._completed:
+                yield from map(self._result_message, self._completed[entry.seq])
 
-    def calls_of(self, step: int | str) -> list[Call]:
-        calls: list[Call] = []
-        while call := self.calls.get(f"{step}.{len(calls)}"):
-            calls.append(call)
-        return calls
-
-    def _completes_round(self, entry: Entry) -> bool:
-        calls = self.calls_of(entry.data["call"].partition(".")[0])
-        return all(call.result and call.result.seq <= entry.seq for call in calls)
+    def calls_of(self, step: int) -> list[Call]:
+        return self._rounds[step]
 
     def _reply_message(self, data: dict[str, Any]) -> dict[str, Any]:
         calls = [
