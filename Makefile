@@ -28,7 +28,7 @@ test: install
 	$(BIN)/pytest --numprocesses auto --dist worksteal -ra
 
 test-real: install
-	tests/real/serve.sh $(BIN)/pytest -m real tests/real
+	PATH="$(abspath $(BIN)):$$PATH" tests/real/serve.sh $(BIN)/pytest -m real tests/real
 
 soak: install
 	$(BIN)/python -m tests.guarantee.soak

@@ -44,10 +44,11 @@ class Lease:
         """The tool's one session."""
         if self._session is None:
             from sqlalchemy import Connection
-            from sqlmodel import Session
+
+            from signoff.persistence.sandbox.session import CallSession
 
             connection = Connection(self._database.engine, self, _allow_revalidate=False)  # type: ignore[arg-type]
-            session = self._session = Session(connection, expire_on_commit=False)
+            session = self._session = CallSession(connection, expire_on_commit=False)
             # Ending the connection's transaction under the session would make the session's own commit fail.
             commit = connection.commit
             connection.commit = lambda: self.commit() if session.in_transaction() else commit()  # type: ignore[method-assign]

@@ -122,6 +122,9 @@ def test_commit_rollback_close_and_savepoints_mean_to_the_tool_what_they_always_
         session.rollback()
         with session:
             add(session, 22)
+        with suppress(ZeroDivisionError), session:
+            add(session, 26)
+            raise ZeroDivisionError
         with suppress(Exception), session.begin_nested():
             add(session, 23)
             add(session, 7)
@@ -130,9 +133,9 @@ def test_commit_rollback_close_and_savepoints_mean_to_the_tool_what_they_always_
         session.begin_nested()
         add(session, 25)
 
-    assert [after[0] for *_, after in bench.changes(act)] == [20, 24, 25]
+    assert [after[0] for *_, after in bench.changes(act)] == [20, 22, 24, 25]
     assert bench.recheck(bench.job(act)) == []
-    assert [row[0] for row in bench.rows()] == [7, 8, 20, 24, 25]
+    assert [row[0] for row in bench.rows()] == [7, 8, 20, 22, 24, 25]
 
 
 def test_rollback_in_a_tool_undoes_neither_an_earlier_call_nor_the_checks_before_it(bench):
