@@ -52,6 +52,18 @@ def test_new_database_is_private_in_wal_mode_and_needs_no_backup(tmp_path):
     assert backups(path) == []
 
 
+@pytest.mark.parametrize(("before", "after"), [(0o644, 0o600), (0o640, 0o600), (0o664, 0o660)])
+def test_adopted_database_is_closed_to_other_users_once(sdk_database, before, after):
+    os.chmod(sdk_database, before)
+    with closing(sqlite3.connect(sdk_database)) as theirs:
+        theirs.executescript("PRAGMA journal_mode=WAL; DELETE FROM translate")
+        open_database(sdk_database).close()
+        assert {stat.S_IMODE(os.stat(sdk_database + end).st_mode) for end in ("", "-wal", "-shm")} == {after}
+    os.chmod(sdk_database, 0o644)
+    open_database(sdk_database)
+    assert stat.S_IMODE(os.stat(sdk_database).st_mode) == 0o644
+
+
 def test_models_and_migrations_agree(database):
     inspector = sa.inspect(open_database(database).engine)
     assert len(Customer.metadata.tables) == 11
@@ -92,10 +104,10 @@ def test_racing_processes_migrate_once(sdk_database):
 def test_database_that_is_not_ours_is_refused_untouched(tmp_path, script, cause):
     path = tmp_path / "theirs.sqlite"
     run_sql(path, script)
-    before = path.read_bytes()
+    before = path.read_bytes(), path.stat().st_mode
     with pytest.raises(DatabaseOpenError, match=cause):
         open_database(path)
-    assert path.read_bytes() == before
+    assert (path.read_bytes(), path.stat().st_mode) == before
     assert backups(path) == []
 
 

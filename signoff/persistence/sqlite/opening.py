@@ -1,7 +1,9 @@
 """Creating a database file, or bringing one up to date."""
 
+import logging
 import os
 import sqlite3
+import stat
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +17,8 @@ from signoff.persistence.sqlite.turn import WAIT_SECONDS, is_busy
 
 if TYPE_CHECKING:
     from signoff.persistence.sqlite.database import SqliteDatabase
+
+_log = logging.getLogger("signoff")
 
 
 def prepare(database: "SqliteDatabase") -> None:
@@ -49,6 +53,19 @@ def _create_private(path: Path) -> None:
     os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 
+def _make_private(path: Path) -> None:
+    """Close a file that another program made to other users, but not to a group that has been let write to it."""
+    for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
+        try:
+            mode = stat.S_IMODE(file.stat().st_mode)
+            if loose := mode & (stat.S_IRWXO if mode & stat.S_IWGRP else stat.S_IRWXO | stat.S_IRWXG):
+                file.chmod(mode & ~loose)
+        except FileNotFoundError:
+            continue
+        except OSError as error:  # it is another user's, or on a volume that has no modes
+            _log.warning("Other users can read %s, which holds API keys and conversations: %s", file, error.strerror)
+
+
 def _is_ready(database: "SqliteDatabase") -> bool:
     try:
         with database.read() as sql:
@@ -61,8 +78,12 @@ def _is_ready(database: "SqliteDatabase") -> bool:
     return False
 
 
+def _is_ours(sql: sqlite3.Connection) -> bool:
+    return bool(sql.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (migrations.VERSION_TABLE,)).fetchall())
+
+
 def _is_at_head(sql: sqlite3.Connection, path: Path) -> bool:
-    if not sql.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (migrations.VERSION_TABLE,)).fetchall():
+    if not _is_ours(sql):
         return False
     stored = sql.execute(f"SELECT max(version_num) FROM {migrations.VERSION_TABLE}").fetchone()[0]
     return migrations.is_at_head(stored, str(path))
@@ -108,7 +129,10 @@ def _migrate(database: "SqliteDatabase", connection: Connection) -> None:
             connection.begin()
             if connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
                 backup = _back_up(database)
+            adopting = not _is_ours(connection)
             migrations.upgrade(transaction, database.location)
+            if adopting:  # only this once, so that a mode which the owner sets later stands
+                _make_private(database.path)
     except Exception:
         if backup:
             backup.unlink()  # nothing changed, and each further attempt would leave another copy
