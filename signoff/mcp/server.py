@@ -1,11 +1,12 @@
 """A preset's tools for any MCP client, under the same approvals as an agent's calls."""
 
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, redirect_stdout
 from functools import partial
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import fastmcp.tools
 from fastmcp import FastMCP
@@ -93,11 +94,26 @@ def create_server(pipeline: "AgentPipeline", preset: "AgentPreset | str") -> Fas
 def serve(server: FastMCP, *, port: int | None = None) -> None:
     """Serve on standard input and output, or with `port` at `http://127.0.0.1:PORT/mcp`, until stopped."""
     if port is None:
-        server.run("stdio", show_banner=False, log_level="WARNING")
+        with redirect_stdout(cast(TextIO, _ProtocolOnly())):
+            server.run("stdio", show_banner=False, log_level="WARNING")
         return
     guards: dict[str, Any] = {"host_origin_protection": True, "middleware": [Middleware(_SameOrigin)]}
     with socket.create_server(("127.0.0.1", port)) as listener:  # bound here, so that a port in use is a plain error
         server.run("http", show_banner=False, log_level="WARNING", path="/mcp", sockets=[listener], **guards)
+
+
+class _ProtocolOnly:
+    """Standard output, whose bytes carry the protocol while printed text goes to standard error.
+
+    The transport diverts the descriptor only during the session, which misses text that waits in a buffer, and approved
+    calls that run as the server starts or stops.
+    """
+
+    def __init__(self) -> None:
+        self.buffer = sys.stdout.buffer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
 
 
 class _SameOrigin:

@@ -167,3 +167,18 @@ def test_a_new_server_runs_what_was_approved_meanwhile_and_leaves_other_threads_
         pipeline.approvals.approve(approval.id, by="mei")
     in_process(pipeline, after)
     assert pipeline.status("someone-elses").ready
+
+
+def test_what_a_tool_prints_without_flushing_never_reaches_the_protocol(pipeline, command, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+
+    async def scenario(client):
+        await ask(client, "lock_door")
+
+    in_process(pipeline, scenario)
+    [approval] = pipeline.approvals.pending()
+    pipeline.approvals.approve(approval.id, by="mei")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as server:
+        asyncio.run(until(lambda: pipeline.status(approval.thread_id).status == "completed"))
+        out, err = server.communicate()
+    assert out == b"" and b"locking" in err

@@ -28,6 +28,7 @@ def pay_out(cents: int, ctx: ToolContext) -> str:
 @tool(idempotent=True)
 def lock_door() -> None:
     """Lock the door."""
+    print("locking", end="")
 
 
 @tool(effect="read")
