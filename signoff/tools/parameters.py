@@ -88,7 +88,7 @@ def from_function(func: Callable[..., Any], descriptions: Mapping[str, str | Non
         return from_model(model, positional=positional, contexts=contexts)
     except PydanticUserError as error:
         raise InvalidInputError(
-            f"A parameter has a type that a model cannot write as JSON. {error.message.split('. ')[0]}.",
+            f"A parameter has a type that a model cannot write as JSON. {error.message.split('. ')[0].rstrip('.')}.",
             hint="Use plain types or Pydantic models, and bind other objects with functools.partial.",
         ) from None
 

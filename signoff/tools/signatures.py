@@ -3,13 +3,14 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BeforeValidator, Field
 from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
 
 from signoff.errors import InvalidInputError
 from signoff.tools.context import ToolContext
@@ -37,7 +38,8 @@ def Argument(
         raise InvalidInputError(f"An Argument starts with its description, not {description!r}.", hint="Use default=.")
     if enum is not None and not choices:
         raise InvalidInputError(f"enum must list the allowed values, not {enum!r}.")
-    if choices and default is not EMPTY and default is not None and default not in choices:
+    picked = default if isinstance(default, list | set) and default not in choices else [default]
+    if choices and default is not EMPTY and default is not None and any(item not in choices for item in picked):
         raise InvalidInputError(f"The default {default!r} is not in the enum {list(choices)}.")
     if required is not None:
         default = EMPTY if required else None if default is EMPTY else default
@@ -93,6 +95,8 @@ def as_field(parameter: inspect.Parameter, description: str | None) -> tuple[Any
         kind, *notes = get_args(kind)
     if isinstance(default, _Argument | FieldInfo):
         notes, default = [*notes, default], EMPTY
+    if get_origin(kind) in (Iterable, Collection):  # Pydantic's iterable could be read only once
+        kind = list[get_args(kind) or Any]  # type: ignore[misc]
     metadata = []
     for note in notes:
         if isinstance(note, str):
@@ -101,21 +105,21 @@ def as_field(parameter: inspect.Parameter, description: str | None) -> tuple[Any
             description = note.description or description
             default = default if note.default is EMPTY else note.default
             if note.choices:
-                choice: Any = Annotated[Literal[note.choices], _by_text(note.choices)]
-                many = get_origin(kind) or kind
-                kind = many[choice] if many in (list, set) else choice
+                kind = _narrowed(kind, Annotated[Literal[note.choices], _by_text(note.choices)])
         else:
             metadata.append(note)
-    if default is None or any(isinstance(note, FieldInfo) and note.default is None for note in metadata):
+            if isinstance(note, FieldInfo) and default is EMPTY and note.default is not PydanticUndefined:
+                default = note.default
+    if default is None:
         kind = Union[kind, NoneType]  # noqa: UP007
     described = Annotated[(kind, Field(description=description), *metadata, Field(alias=parameter.name))]  # type: ignore[valid-type]
     return described, ... if default is EMPTY else default
 
 
 def with_real_defaults(func: Callable[..., Any]) -> Callable[..., Any]:
-    """The function itself, or a wrapper in which a direct call gets the default that an `Argument` stands for."""
+    """The function itself, or a wrapper in which a direct call gets the default in an `Argument` or a `Field`."""
     signature = inspect.signature(func)
-    marked = {name: p.default for name, p in signature.parameters.items() if isinstance(p.default, _Argument)}
+    marked = {n: p.default for n, p in signature.parameters.items() if isinstance(p.default, _Argument | FieldInfo)}
     if not marked:
         return func
 
@@ -123,9 +127,11 @@ def with_real_defaults(func: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         for name in marked.keys() - bound.arguments.keys():
-            if marked[name].default is EMPTY:
+            mark = marked[name]
+            default = mark.default if isinstance(mark, _Argument) else mark.get_default(call_default_factory=True)
+            if default is EMPTY or default is PydanticUndefined:
                 raise TypeError(f"{unwrap(func).__name__}() is missing the required argument {name!r}")
-            bound.arguments[name] = marked[name].default
+            bound.arguments[name] = default
         return func(*bound.args, **bound.kwargs)
 
     @functools.wraps(func)
@@ -133,6 +139,13 @@ def with_real_defaults(func: Callable[..., Any]) -> Callable[..., Any]:
         return await call(*args, **kwargs)
 
     return call_async if inspect.iscoroutinefunction(func) else call
+
+
+def _narrowed(kind: Any, choice: Any) -> Any:
+    """The choice in place of a type, or in place of its items if it is a list, optional or not."""
+    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    many = next((shape for option in options if (shape := get_origin(option) or option) in (list, set)), None)
+    return choice if many is None else many[choice]
 
 
 def _by_text(choices: tuple[Any, ...]) -> BeforeValidator:

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import subprocess
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
 import pytest
@@ -317,3 +318,39 @@ def test_bounds_too_large_for_a_server_are_checked_but_not_sent():
     assert defined.parameters.schema["properties"]["key"] == {"type": "integer", "minimum": 1}
     with pytest.raises(InvalidArguments):
         defined.validate({"key": 2**63})
+
+
+def test_a_default_in_a_field_is_a_default_for_the_model_and_for_a_direct_call():
+    @tool
+    def page(
+        size: int = Field(20, le=50),
+        after: str = Field(None),
+        tags: list[str] = Field(default_factory=list),  # noqa: B008
+        step: Annotated[int, Field(default=1)] = 2,
+    ):
+        return size, after, tags, step
+
+    defined = tool_registry.require("page")
+    assert "required" not in defined.parameters.schema
+    assert call(defined) == page() == (20, None, [], 2)
+    with pytest.raises(InvalidArguments, match="size"):
+        call(defined, size=51)
+
+
+def test_an_enum_on_a_list_limits_its_items_even_if_the_list_is_optional_or_has_a_default():
+    def notify(
+        by: list[str] = Argument("Channels", enum=["sms", "mail"], default=["mail"]),  # noqa: B008
+        never: list[str] | None = Argument("Channels", enum=["sms", "mail"], default=None),  # noqa: B008
+    ):
+        return by, never
+
+    assert call(define_tool(notify), never=["sms"]) == (["mail"], ["sms"])
+    with pytest.raises(InvalidArguments, match="never"):
+        call(define_tool(notify), never=["fax"])
+
+
+def test_an_iterable_parameter_gets_a_list():
+    def total(amounts: Iterable[int]):
+        return amounts
+
+    assert call(define_tool(total), amounts=[1, "2"]) == [1, 2]
