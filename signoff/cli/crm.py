@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from signoff.cli import output
-from signoff.cli.options import database
+from signoff.cli.options import database, options
 
 app = typer.Typer(help="Import, export and search the CRM's data.")
 
@@ -42,7 +42,7 @@ def import_(
         counts = import_table(
             table,
             file,
-            database(),
+            options.db,
             columns=columns,
             date_order=date_order,
             encoding=encoding,
@@ -64,7 +64,7 @@ def export(table: Table, file: File) -> None:
     from signoff.persistence.transfer import export_table
 
     with output.progress_bar() as progress:
-        rows = export_table(table, file, database(), progress=progress)
+        rows = export_table(table, file, options.db, progress=progress)
     output.emit({"rows": rows, "file": str(file)}, f"Wrote {rows:,} row{'s' * (rows != 1)} to {file}.")
 
 
@@ -83,9 +83,11 @@ def search(
     """
     from signoff.display.terminal import table
     from signoff.persistence import CustomerManager, MessageManager
+    from signoff.persistence.database import refuse_missing
 
     if after is not None and only is None:
         raise typer.BadParameter("say with --in which list it belongs to.", param_hint="--after")
+    refuse_missing(options.db)
     lists: dict[str, tuple[Any, list[str]]] = {
         "customers": (CustomerManager, ["cid", "name", "region", "extra"]),
         "messages": (MessageManager, ["external_mid", "sid", "sender", "created_at", "content"]),

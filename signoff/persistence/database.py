@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from urllib.parse import unquote
 
-from signoff.errors import DatabaseOpenError, install_hint
+from signoff.errors import DatabaseOpenError, InvalidInputError, install_hint
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -159,6 +159,13 @@ def resolve_location(location: Location = None) -> str:
             f"{text!r} names no file, and runs must outlive their process.", hint="Give a path such as crm.sqlite."
         )
     return os.path.realpath(os.path.expanduser(text))
+
+
+def refuse_missing(location: Location) -> None:
+    """Raise if the location is a file that is not there. Opening it would make an empty one under a mistyped name."""
+    name = resolve_location(location)
+    if os.path.isabs(name) and not os.path.isfile(name):
+        raise InvalidInputError(f"There is no database at {name}.", hint="Check the path.")
 
 
 def _connect(location: str) -> Database:

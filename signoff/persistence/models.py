@@ -133,8 +133,8 @@ class Translate(Row, table=True):
 class Meta(Row, table=True):
     """A setting of the database as a whole."""
 
-    key: Name = Field(primary_key=True)
-    value: Text
+    key: Name = Field(default="version", primary_key=True)
+    value: Text = "1.0.0"
 
 
 class AgentPreset(Row, table=True):

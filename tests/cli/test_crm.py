@@ -34,3 +34,11 @@ def test_search_shows_customers_and_messages_in_pages(cli, sdk_database):
     assert "--in customers --after 1" in cli("--db", sdk_database, "crm", "search", "张伟", "--limit", 1).out
     found = cli("--db", sdk_database, "--json", "crm", "search", "张伟", "--in", "customers", "--after", 1).json
     assert [customer["region"] for customer in found["customers"]["items"]] == ["成都"]
+
+
+def test_a_mistyped_database_is_not_made_and_does_not_empty_the_last_export(cli, tmp_path):
+    last, mistyped = tmp_path / "customers.csv", tmp_path / "cmr.sqlite"
+    last.write_text("name\nAnn\n")
+    for command in (("export", "customer", last), ("search", "Ann")):
+        assert "There is no database" in cli("--db", mistyped, "crm", *command).err
+    assert (last.read_text(), mistyped.exists()) == ("name\nAnn\n", False)

@@ -2,6 +2,7 @@ import threading
 from datetime import UTC, date, datetime
 
 import pytest
+from sqlalchemy.exc import IntegrityError
 from sqlmodel import Session
 
 from signoff import persistence as p
@@ -221,3 +222,16 @@ def test_scheduler_keeps_order_for_one_database_and_overlaps_two(customers, tmp_
     assert sorted(wait.result() for wait in waits) == [0, 1]
     assert isinstance(failure.exception(), ValueError)
     assert [future.result().cid for future in added] == list(range(1, 21))
+
+
+def test_code_written_for_the_sdk_still_catches_a_broken_constraint(customers):
+    with pytest.raises(IntegrityError, match="no customer with that cid"):
+        p.AccountManager(customers.database).add_account(Account(cid=404))
+    with pytest.raises(IntegrityError, match="already exists"):
+        customers.add_customer(Customer(cid=customers.add_customer(Customer()).cid))
+
+
+def test_a_meta_row_is_the_version_unless_it_says_otherwise(database):
+    meta = p.MetaManager(database)
+    meta.upsert_meta(p.Meta(value="2.0"))
+    assert meta.get_version() == "2.0"

@@ -184,3 +184,37 @@ def test_dates_as_people_write_them(text):
 @pytest.mark.parametrize("text", ["2026-08-31T13:30Z", "8/31/2026 1:30 PM UTC+00:00", "2026/8/31 21:30:00 +0800"])
 def test_times_as_people_write_them(text):
     assert parse_time(text, None) == datetime(2026, 8, 31, 13, 30, tzinfo=UTC)
+
+
+def test_a_file_changes_stored_rows_without_repeating_their_required_columns(load, database):
+    load("cid,name\n1,Ann\n")
+    load("aid,cid,account\n1,1,ann\n", "account")
+    assert load("aid,nickname\n1,Annie\n", "account").updated == 1
+    assert rows_of(database, "account")[0][:5] == (1, 1, None, "ann", "Annie")
+    with pytest.raises(InvalidInputError, match=r"line 2.*cid: Field required"):
+        load("aid,nickname\n2,Nobody\n", "account")
+
+
+def test_one_conversation_key_on_two_rows_is_refused(load, database):
+    with pytest.raises(InvalidInputError, match="line 3: key 'k' is on line 2 too"):
+        load("key,name\nk,First\nk,Second\n", "session_meta")
+    assert rows_of(database, "session_meta") == []
+
+
+@pytest.mark.parametrize("header", ["name,region", '"name","region"'])
+def test_the_header_of_a_joined_excel_file_is_not_a_customer(load, customers, header):
+    load(f"\ufeff{header}\nAnn,Oslo\n\ufeff{header}\nBo,Rome\n")
+    assert [customer.name for customer in customers.list_customer()] == ["Ann", "Bo"]
+
+
+def test_content_that_only_looks_like_a_number_keeps_its_spelling(load, database):
+    load("name,content\na,12.50\nb,1e3\nc,NaN\nd,12.5\ne,7\n", "chat_history")
+    assert [row.content for row in rows_of(database, "chat_history")] == ["12.50", "1e3", "NaN", 12.5, 7]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_digits_wrapped_for_excel_are_unwrapped_unless_they_were_exported_so(load, customers, tmp_path, suffix):
+    load('name,region\n="00123",\'="007"\n')
+    export_table("customer", tmp_path / f"out.{suffix}", customers.database)
+    assert import_table("customer", tmp_path / f"out.{suffix}", customers.database).unchanged == 1
+    assert [(customer.name, customer.region) for customer in customers.list_customer()] == [("00123", '="007"')]

@@ -4,14 +4,13 @@ import os
 from pathlib import Path
 
 from signoff.errors import InvalidInputError
-from signoff.persistence.database import Location, resolve_location
+from signoff.persistence.database import Location, refuse_missing, resolve_location
 
 
 def existing_file(location: Location) -> Path:
-    """The SQLite file at a location. Opening it would make an empty one in place of a mistyped name."""
+    """The SQLite file at a location, which must exist."""
     name = resolve_location(location)
     if not os.path.isabs(name):
         raise InvalidInputError("The source must be a SQLite file.", hint="Copy a PostgreSQL database with pg_dump.")
-    if not os.path.isfile(name):
-        raise InvalidInputError(f"There is no database at {name}.", hint="Check the path.")
+    refuse_missing(name)
     return Path(name)

@@ -30,17 +30,18 @@ class Bulk:
         self._generated = array("q")
 
     def upsert(self, row: Row | Mapping[str, Any]) -> object:
-        """Store a model whole, or only the fields that a dict holds. Returns the key that the row came with."""
+        """Store a model whole, or only the fields that a dict holds. Returns its key, if the row named one."""
         store, shape = self._store, self._store.shape
-        values = shape.validate(row)
+        values = shape.validate(self._completed(row))
         key = values[shape.key]
+        is_named = key is not None or (shape.natural_key is not None and values[shape.natural_key] is not None)
         old = store.find(values)
         if old is None:
             store.insert(values)
             self.counts.inserted += 1
             if key is None:
                 self._generated.append(values[shape.key])
-            return key
+            return values[shape.key] if is_named else None
         if key is not None and self._was_generated(key):
             raise InvalidInputError(
                 f"{shape.key} {key} has just been given to an earlier row that had none.",
@@ -51,7 +52,15 @@ class Bulk:
             self.counts.unchanged += 1
         else:
             self.counts.updated += 1
-        return key
+        return old[shape.key] if is_named else None
+
+    def _completed(self, row: Row | Mapping[str, Any]) -> Row | Mapping[str, Any]:
+        """A dict that changes a stored row need not repeat the fields that a new row requires."""
+        shape = self._store.shape
+        if not shape.required or not isinstance(row, Mapping) or shape.required <= row.keys():
+            return row
+        old = self._store.get(row.get(shape.key))
+        return row if old is None else {**{name: old[name] for name in shape.required}, **row}
 
     def _was_generated(self, key: int) -> bool:
         index = bisect_left(self._generated, key)

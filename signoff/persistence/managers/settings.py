@@ -52,8 +52,7 @@ class MetaManager(Manager[Meta]):
 
     def get_version(self) -> str:
         """The version of the CRM's data, which is the application's to set. It starts at the SDK's 1.0.0."""
-        row = self._get("version")
-        return row.value if row else "1.0.0"
+        return (self._get("version") or Meta()).value
 
     def update_version(self, value: str) -> None:
         self._upsert(Meta(key="version", value=value))

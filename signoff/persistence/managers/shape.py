@@ -23,7 +23,8 @@ class Shape:
         self.names = columns.keys()
         [self.key] = self.table.primary_key.columns.keys()
         self.key_is_number = isinstance(columns[self.key].type, sa.Integer)
-        self.generates_keys = not model.model_fields[self.key].is_required()
+        self.required = {name for name, field in model.model_fields.items() if field.is_required()}
+        self.generates_keys = model.model_fields[self.key].default is None
         self.natural_key = next((column.name for column in columns if column.unique), None)
         self.times = [name for name in ("created_time", "updated_time") if name in self.names]
         self.content = [name for name in self.names if name != self.key and name not in self.times]

@@ -3,9 +3,14 @@
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.exc import IntegrityError
 
 from signoff.errors import InvalidInputError
 from signoff.persistence.managers.shape import Shape, Values
+
+
+class ConstraintError(InvalidInputError, IntegrityError):
+    """A broken foreign key or a key that is taken. Code written for the SDK catches it as SQLAlchemy's error."""
 
 
 def referrers(connection: sa.Connection, table: str) -> list[sa.ColumnClause[Any]]:
@@ -36,7 +41,10 @@ def explain(
             cause = _missing_parent(None if said else connection, message, shape, values)
     elif "unique" in message.lower():
         cause = _taken(message, shape, values)
-    return cause or InvalidInputError(f"The table {shape.table.name} refused the row: {message}.")
+    if cause is None:
+        return InvalidInputError(f"The table {shape.table.name} refused the row: {message}.")
+    cause.orig = error
+    return cause
 
 
 def _named_by(diagnosis: Any) -> str:
@@ -52,10 +60,10 @@ def _users(connection: sa.Connection, shape: Shape, key: object) -> list[str]:
     return [str(column) for column in referrers(connection, shape.table.name) if _exists(connection, column, key)]
 
 
-def _still_needed(users: list[str], shape: Shape, key: object) -> InvalidInputError | None:
+def _still_needed(users: list[str], shape: Shape, key: object) -> ConstraintError | None:
     if not users:
         return None
-    return InvalidInputError(
+    return ConstraintError(
         f"Cannot delete {shape.model.__name__} {key!r}: the foreign key {', '.join(users)} still refers to it.",
         hint="Delete or move those rows first.",
     )
@@ -63,22 +71,22 @@ def _still_needed(users: list[str], shape: Shape, key: object) -> InvalidInputEr
 
 def _missing_parent(
     connection: sa.Connection | None, message: str, shape: Shape, values: Values
-) -> InvalidInputError | None:
+) -> ConstraintError | None:
     for key in shape.table.foreign_keys:
         value, parent = values[key.parent.name], key.column.table.name
         missing = not _exists(connection, key.column, value) if connection else f"({key.parent.name})=" in message
         if value is not None and missing:
-            return InvalidInputError(
+            return ConstraintError(
                 f"The foreign key {key.parent} is {value!r}, and there is no {parent} with that {key.column.name}.",
                 hint=f"Add the {parent} first, or correct {key.parent.name}.",
             )
     return None
 
 
-def _taken(message: str, shape: Shape, values: Values) -> InvalidInputError | None:
+def _taken(message: str, shape: Shape, values: Values) -> ConstraintError | None:
     for name in (shape.key, shape.natural_key):
         if name and (message.endswith(f"{shape.table.name}.{name}") or f"({name})=" in message):
-            return InvalidInputError(
+            return ConstraintError(
                 f"{shape.model.__name__} with {name}={values[name]!r} already exists.",
                 hint=f"Upsert or edit that row, or use another {name}.",
             )

@@ -19,6 +19,7 @@ Parse = Callable[[str], Any]
 _NOTHING = frozenset({"", "-", "—", "null", "none", "n/a", "#n/a", "na", "nan", "nat", "\\n"})
 _WHOLE = re.compile(r"([-+]?\d+)(?:[.,]00?)?")
 _JSON_START = re.compile(r'\{\s*["\']|\[\s*["{]')
+_KEPT_AS_TEXT = re.compile(r'="([-+\d ]*)"')  # how programs keep Excel from dropping a number's leading zeros
 _TRUTH = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "是", "wahr", "vrai"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "否", "falsch", "faux"], False),
@@ -63,6 +64,8 @@ def _text(cell: str) -> str | None:
     if cell[0] == "'" and (exact := unescape(cell)) is not None:
         return exact
     cell = cell.strip()
+    if cell[:2] == '="' and (quoted := _KEPT_AS_TEXT.fullmatch(cell)):
+        return quoted[1] or None
     if "E+" in cell and ROUNDED_NUMBER.fullmatch(cell):
         raise ValueError("a spreadsheet has rounded this long number; format the column as text and enter it again")
     return cell or None
@@ -89,8 +92,11 @@ def _json(cell: str) -> Any:
 
 def _json_or_text(cell: str) -> Any:
     try:
-        return _json(cell)
+        value = _json(cell)
     except ValueError:
         if _JSON_START.match(cell.lstrip()):  # broken JSON, unlike a message such as [微笑]
             raise
         return _text(cell)
+    # A message that says 12.50 or 1e3 would not read the same as a number.
+    is_text = isinstance(value, float) and repr(value) != cell.strip()
+    return _text(cell) if is_text else value

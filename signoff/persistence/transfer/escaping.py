@@ -24,7 +24,7 @@ def _needs_mark(text: str) -> bool:
 
 
 def _is_only_formula(text: str) -> bool:
-    return not (text.startswith("'") or _would_change(text))
+    return not (text.startswith(("'", '="')) or _would_change(text))
 
 
 def _would_change(text: str) -> bool:

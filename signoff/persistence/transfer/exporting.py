@@ -9,8 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from signoff.errors import InvalidInputError, LimitExceededError
-from signoff.persistence.ambient import ambient_database, session_for
-from signoff.persistence.database import Location
+from signoff.persistence.ambient import ambient_database, running_tool, session_for
+from signoff.persistence.database import Location, refuse_missing
 from signoff.persistence.transfer import csv_files, jsonl_files
 from signoff.persistence.transfer.formats import Progress, find_table, format_of
 
@@ -19,8 +19,10 @@ def export_table(
     table: str, file: str | os.PathLike[str], database: Location = None, *, progress: Progress | None = None
 ) -> int:
     """Write every row in key order, replacing the file, and return how many there were."""
-    path, shape = Path(file), find_table(table)
+    path, shape = Path(file).expanduser(), find_table(table)
     kind, written = format_of(path), 0
+    if running_tool() is None:
+        refuse_missing(database)  # or an empty export would replace the last good one
     with session_for(ambient_database(database)) as session:
         connection = session.connection()
         total = connection.execute(sa.select(sa.func.count()).select_from(shape.table)).scalar_one()

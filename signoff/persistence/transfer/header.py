@@ -70,8 +70,10 @@ class Columns:
         unheaded = [at for at, heading in enumerate(headings) if not heading.strip()]
         width, needed = len(headings), parsers[-1][0] + 1
         for number, cells in rows:
-            # A header comes again where files were joined, or where a report turned the page.
-            if cells == headings or not "".join(cells).strip():
+            if not "".join(cells).strip():
+                continue
+            # A header comes again where a report turned the page, and with its byte order mark in joined files.
+            if cells == headings or (cells[0][:1] == "\ufeff" and [*map(bare, cells)] == [*map(bare, headings)]):
                 continue
             if len(cells) < needed:
                 raise BadRow(number, f"It has {len(cells)} of the header's {width} cells. Complete or remove it.")

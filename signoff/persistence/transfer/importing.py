@@ -37,7 +37,7 @@ def import_table(
     """
     if date_order not in (None, "dmy", "mdy"):
         raise InvalidInputError(f"Unknown date order {date_order!r}.", hint="Use 'dmy' or 'mdy'.")
-    path, shape, report = Path(file), find_table(table), progress or (lambda *_: None)
+    path, shape, report = Path(file).expanduser(), find_table(table), progress or (lambda *_: None)
     unit = "row" if format_of(path) == "xlsx" else "line"
     if not path.is_file():
         raise InvalidInputError(f"There is no file {path}.", hint="Check the path.")
@@ -102,5 +102,7 @@ def _upsert(store: Store, records: Iterator[tuple[int, Values]], unit: str) -> C
                 continue
             if bulk.counts.updated > updated:
                 [(first,)] = seen.execute("SELECT number FROM seen WHERE key = ?", (key,))
-                raise BadRow(number, f"{shape.key} {key!r} is on {unit} {first} too, with other values. Keep one.")
+                name = shape.natural_key if shape.natural_key and values.get(shape.key) is None else shape.key
+                fault = f"{name} {values.get(name, key)!r} is on {unit} {first} too, with other values."
+                raise BadRow(number, f"{fault} Keep one.")
     return bulk.counts
