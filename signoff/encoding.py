@@ -19,7 +19,7 @@ from signoff.errors import InvalidInputError
 def dumps(value: Any) -> str:
     """Compact JSON. Decimals and integers keep every digit, bytes become Base64, and NaN becomes `null`."""
     try:
-        return orjson.dumps(value, default=_repeatable).decode()
+        return orjson.dumps(value, default=_repeatable, option=orjson.OPT_PASSTHROUGH_DATACLASS).decode()
     except orjson.JSONEncodeError:
         pass  # orjson asks for no help with huge integers, lone surrogates or keys that are not strings
     try:
@@ -86,7 +86,8 @@ def _simpler(value: Any) -> Any:
     if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
         return value.model_dump()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name[0] != "_"}
+        values = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name[0] != "_"}
+        return _without_keys(values) if type(value).__name__ == "LLMConfig" else values
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, date | time):
@@ -117,9 +118,15 @@ def _row(row: Any) -> dict[str, Any]:
     fields = getattr(type(row), "model_fields", {})
     names = [column.key for column in row.__mapper__.column_attrs]
     values = {name: getattr(row, name) for name in names if not (name in fields and fields[name].exclude)}
-    if getattr(row, "__tablename__", None) == "llm_api_config":
-        values["api_key"] = "***"
-    return values
+    return _without_keys(values) if getattr(row, "__tablename__", None) == "llm_api_config" else values
+
+
+def _without_keys(level: dict[str, Any]) -> dict[str, Any]:
+    """A level's settings as a tool may return them, to the model and the journal. A header may hold a key too."""
+    masked = level | {name: "***" for name in ("api_key", "headers") if level.get(name)}
+    if isinstance(masked.get("options"), dict):
+        masked["options"] = _without_keys(masked["options"])
+    return masked
 
 
 def _rebuilt(value: Any) -> Any:

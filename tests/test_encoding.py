@@ -15,6 +15,7 @@ from sqlmodel import Session
 
 from signoff.encoding import clean, dumps, loads
 from signoff.errors import InvalidInputError
+from signoff.llm.levels import LLMConfig
 from signoff.persistence import LLMApiConfig, open_database
 
 
@@ -106,3 +107,10 @@ def test_rows_are_whole_after_a_commit_and_hide_the_api_key(database):
 
 def test_clean_replaces_only_what_cannot_be_stored():
     assert clean("\ufeff好\0\ud800😀\n") == "\ufeff好\ufffd\ufffd😀\n"
+
+
+def test_a_level_is_written_without_its_key_or_headers():
+    level = {"base_url": "http://127.0.0.1/v1", "api_key": "secret", "model_name": "small"}
+    headers = {"X-Key": "secret"}
+    written = dumps([LLMConfig(**level, headers=headers), LLMApiConfig(level=1, **level, options={"headers": headers})])
+    assert (written.count("small"), written.count("secret")) == (2, 0)
