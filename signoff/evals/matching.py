@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal, InvalidOperation
 from typing import Any, TypeVar
@@ -16,15 +17,16 @@ _NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 
 def matches(wanted: Any, found: Any) -> bool:
     """Numbers match by value, a table needs only its own keys, and a list needs the same items in any order."""
-    if isinstance(wanted, dict | list) and isinstance(found, str):  # a JSON column
-        try:
+    if isinstance(wanted, dict | list | None) and isinstance(found, str):  # a JSON column
+        with suppress(ValueError):
             found = loads(found)
-        except ValueError:
-            return False
+    # A tool may take one item for a list, as send_email does, and `never_calls` must catch either spelling.
+    if isinstance(found, list) and len(found) == 1 and not isinstance(wanted, list):
+        found = found[0]
     if isinstance(wanted, dict):
         return isinstance(found, dict) and all(matches(value, found.get(key)) for key, value in wanted.items())
     if isinstance(wanted, list):
-        return isinstance(found, list) and pair_off(wanted, found, matches)
+        return pair_off(wanted, found if isinstance(found, list) else [found], matches)
     if isinstance(wanted, date):
         return str(found).replace("T", " ").startswith(str(wanted))
     if wanted == found:

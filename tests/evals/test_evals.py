@@ -229,6 +229,8 @@ def test_values_match_by_meaning():
     assert matches(Decimal("19.9"), "19.90") and matches("20", 20.0) and matches(False, 0)
     assert matches({"tags": ["b", "a"]}, '{"tags": ["a", "b"], "more": 1}')
     assert matches([{}, {"sku": "A"}], [{"sku": "A"}, {"sku": "B"}])
+    assert matches(["a@example.com"], "a@example.com") and matches("a@example.com", ["a@example.com"])
+    assert matches(None, "null") and not matches([], None) and not matches("a", ["a", "b"])
     assert not any(matches(*pair) for pair in [("007", "7"), (0, None), (0, ""), (["a"], ["a", "a"]), (True, 2)])
     assert all(mentions(text, Decimal(1290)) for text in ("¥1,290.00.", "共1290元", "１２９０", "3，1290"))
     assert not any(mentions(text, Decimal(129)) for text in ("1290", "129.5", "1,129", "0.129"))
