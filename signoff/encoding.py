@@ -124,8 +124,8 @@ def _row(row: Any) -> dict[str, Any]:
 def _without_keys(level: dict[str, Any]) -> dict[str, Any]:
     """A level's settings as a tool may return them, to the model and the journal. A header may hold a key too."""
     masked = level | {name: "***" for name in ("api_key", "headers") if level.get(name)}
-    if isinstance(masked.get("options"), dict):
-        masked["options"] = _without_keys(masked["options"])
+    if isinstance(level.get("options"), dict):
+        masked["options"] = _without_keys(level["options"])
     return masked
 
 
