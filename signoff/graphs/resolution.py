@@ -53,8 +53,8 @@ class Resolver:
             message = f"Preset {preset.apid!r} sets an approval for {name!r}, which is not one of its tools."
             raise AgentPresetResolutionError(message, hint=f"Its tools are: {', '.join(preset.tools) or 'none'}.")
         level = self._level(preset) if with_model else None
-        of_level = level.max_tool_rounds if level else None
-        limits = (self.max_tool_rounds, preset.max_tool_rounds, of_level, DEFAULT_TOOL_ROUNDS)
+        of_levels = [each.max_tool_rounds for each in (level, getattr(self.llm_client, "llm_config", None)) if each]
+        limits = (self.max_tool_rounds, preset.max_tool_rounds, *of_levels, DEFAULT_TOOL_ROUNDS)
         rounds = next(limit for limit in limits if limit is not None)
         schema = OutputSchema.of(preset.output_schema) if preset.output_schema is not None else None
         model = None

@@ -46,6 +46,12 @@ class OpenAICompatibleLLMClient(Bridge, BaseChatOpenAI):
             options |= {"method": "json_mode", "strict": None, "response_format": schema}
         return super().with_structured_output(schema, **options)
 
+    def bare_source(self, options: dict[str, Any]) -> Source | None:
+        """The wire itself, for a pipeline, unless something here acts only on calls that go through LangChain."""
+        if type(self) is not OpenAICompatibleLLMClient or self.callbacks or self.rate_limiter or self.cache:
+            return None
+        return None if self.disable_streaming else self._source(None, options)[0]
+
     def _source(self, stop: list[str] | None, options: dict[str, Any]) -> tuple[Source, str | None]:
         given = {**self._default_params, **({"stop": stop} if stop else {}), **options}
         given |= given.pop("extra_body", None) or {}

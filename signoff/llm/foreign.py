@@ -8,9 +8,12 @@ from typing import Any
 
 import orjson
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
+from langchain_core.language_models import BaseChatModel, BaseLLM, GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, BaseMessageChunk
+from langchain_core.runnables import Runnable, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.tracers.context import _configure_hooks
 from pydantic import SecretStr
 
@@ -28,19 +31,19 @@ class Foreign:
     """Asks a chat model that the user brought."""
 
     def __init__(self, client: BaseChatModel, tools: list[dict[str, Any]]) -> None:
-        if not hasattr(client, "invoke"):
+        if not isinstance(client, Runnable) or isinstance(client, BaseLLM):
             raise AgentPresetResolutionError(
                 f"llm_client must be a LangChain chat model, not a {type(client).__name__}.",
                 hint="For tests there is signoff.testing.ScriptedModel.",
             )
-        self.inner: Any = getattr(client, "bound", client)
+        self._models = _unwrapped(client)
+        self.inner = self._models[0]
         self.name = str(
             getattr(self.inner, "model_name", None) or getattr(self.inner, "model", None) or type(self.inner).__name__
         )
-        self._client: Any = client
-        if tools and hasattr(client, "bind_tools"):
-            with contextlib.suppress(NotImplementedError):  # LangChain's fakes play calls without being told of tools
-                self._client = client.bind_tools(tools)
+        self._client = _with_tools(client, tools) if tools else client
+        # langchain-openai's streams end with a finish reason, though at a custom URL it does not insist on one.
+        self._says_finish = all(hasattr(model, "root_client") for model in self._models)
 
     def _streams(self, wanted: bool) -> bool:
         if getattr(type(self.inner), "_stream", None) is GenericFakeChatModel._stream:
@@ -58,7 +61,7 @@ class Foreign:
             while (chunk := context.run(next, chunks, None)) is not None:
                 reading.take(chunk)
                 yield from reading.draft.deltas() if stream else ()
-            reply = reading.reply()
+            reply = reading.reply(self._says_finish)
         yield reply
 
     async def aask(self, messages: Sequence[BaseMessage], stream: bool) -> AsyncPieces:
@@ -81,7 +84,7 @@ class Foreign:
                     for delta in reading.draft.deltas() if stream else ():
                         yield delta
                 await task
-                reply = reading.reply()
+                reply = reading.reply(self._says_finish)
         finally:
             task.cancel()
         yield reply
@@ -93,12 +96,35 @@ class Foreign:
         except LLMInvocationError:
             raise
         except Exception as error:
-            keys = [v.get_secret_value() for v in vars(self.inner).values() if isinstance(v, SecretStr)]
+            keys = [v.get_secret_value() for m in self._models for v in vars(m).values() if isinstance(v, SecretStr)]
             final = _failure(error).final(self.name, keys)
             try:
                 raise final from None
             finally:
                 final.__context__ = None  # the client's own error may hold the key
+
+
+def _unwrapped(client: Any) -> list[Any]:
+    """The models inside `bind`, `with_retry`, `with_fallbacks` and the like, the usual one first."""
+    if isinstance(client, RunnableBindingBase):
+        return _unwrapped(client.bound)
+    if isinstance(client, RunnableWithFallbacks):
+        return [model for each in client.runnables for model in _unwrapped(each)]
+    return _unwrapped(client.default) if isinstance(client, DynamicRunnable) else [client]
+
+
+def _with_tools(client: Any, tools: list[dict[str, Any]]) -> Any:
+    """Bind inside the wrappers. Their own `bind_tools` is missing, or throws the wrapper away."""
+    if isinstance(client, RunnableBindingBase):
+        kwargs = {name: value for name, value in client.kwargs.items() if name != "tools"}
+        return client.model_copy(update={"bound": _with_tools(client.bound, tools), "kwargs": kwargs})
+    if isinstance(client, RunnableWithFallbacks):
+        first, *others = (_with_tools(each, tools) for each in client.runnables)
+        return client.model_copy(update={"runnable": first, "fallbacks": others})
+    if hasattr(client, "bind_tools"):
+        with contextlib.suppress(NotImplementedError):  # LangChain's fakes play calls without being told of tools
+            return client.bind_tools(tools)
+    return client
 
 
 def _unobserved() -> Context:
@@ -116,7 +142,7 @@ def _failure(error: Exception) -> Failure:
     if isinstance(error, ContextOverflowError):
         return Failure(f"refused the prompt as too long: {error}", overflow=True)
     status, body = getattr(error, "status_code", None), getattr(error, "body", None)
-    said = body if isinstance(body, dict) else f"{type(error).__name__}: {error}"
+    said = body if body and isinstance(body, dict | str) else f"{type(error).__name__}: {error}"
     return refusal(status if isinstance(status, int) else None, said)
 
 
@@ -163,12 +189,12 @@ class _Reading:
         draft.finish = (facts.get("incomplete_details") or {}).get("reason") or finish or draft.finish
         draft.model = str(facts.get("model_name") or draft.model)
 
-    def reply(self) -> Reply:
+    def reply(self, says_finish: bool) -> Reply:
         draft = self.draft
         whole, *rest = self._parts or [AIMessage("")]
         if isinstance(whole, BaseMessageChunk):
-            if not draft.finish and draft.has_unfinished_call():
-                raise Failure("broke off its stream inside a tool call", "Try again.")
+            if not draft.finish and (says_finish or draft.has_unfinished_call()):
+                raise Failure("broke off its stream before the reply was finished", "Try again.")
             whole = whole + rest if rest else whole
         if usage := getattr(whole, "usage_metadata", None):
             cached = sum(v or 0 for k, v in usage.get("input_token_details", {}).items() if k.endswith("cache_read"))

@@ -42,21 +42,16 @@ class Model:
         output: OutputSchema | None,
     ) -> None:
         own: LLMConfig | None = config if client is None else getattr(client, "llm_config", None)
-        self._source: Source
-        if client is not None:
-            self._source = foreign = Foreign(client, tools)
-            self._plain: Callable[[], Source] = lambda: Foreign(client, [])
-            self.name, self.provider, listing = _describe(foreign)
-        elif own is not None:
-            native = own.dialect.response_format if own.dialect.format_with_tools or not tools else None
-            form = output.response_format(native) if output else None
-            self._source = Wire(own, {"tools": tools or None, "response_format": form})
-            self._plain = lambda: Wire(own, {})
-        else:
-            raise AgentPresetResolutionError("There is no model.", hint="Register the level, or pass an llm_client.")
-        self._dialect = own.dialect if own else COMPATIBLE
+        self._dialect = dialect = own.dialect if own else COMPATIBLE
+        native = dialect.response_format if dialect.format_with_tools or not tools else None
+        fields = {"tools": tools, "response_format": output and output.response_format(native)}
+        self._source = _source(config, client, {name: value for name, value in fields.items() if value})
+        self._plain: Callable[[], Source] = lambda: _source(config, client, {})
         if own is not None:
-            self.name, self.provider, listing = own.model_name, self._dialect.name, _listing(own)
+            self.name, self.provider, listing = own.model_name, dialect.name, _listing(own)
+        else:
+            assert isinstance(self._source, Foreign)
+            self.name, self.provider, listing = _describe(self._source)
         levels = [level for level in (config, own) if level]
         self.context: int = next((c.context for c in levels if c.context), listing.context or self._dialect.context)
         paid = next((level for level in levels if level.prices), None)
@@ -66,7 +61,8 @@ class Model:
         cap = next((level.max_output_tokens for level in levels if level.max_output_tokens), None)
         self.answer_room = min(cap, self.context // 2) if cap else min(self.context // 8, 8_000)
         """Tokens of the context that earlier turns may not fill."""
-        parts = (levels[0].system_prompt if levels else None, system_prompt, output.instruction if output else None)
+        of_level = next((level.system_prompt for level in levels if level.system_prompt), None)
+        parts = (of_level, system_prompt, output.instruction if output else None)
         self._prompt = "\n\n".join(part for part in parts if part and part.strip())
         self._stock_count = 0
         self._tools = tools
@@ -200,6 +196,16 @@ class _Call:
         elif self._on_delta:
             self._on_delta(*piece)
         return piece
+
+
+def _source(config: LLMConfig | None, client: BaseChatModel | None, fields: dict[str, Any]) -> Source:
+    if client is not None:
+        # Looked up on the class, since LangChain's wrappers pass on the attributes of what they wrap.
+        bare = getattr(type(client), "bare_source", None)
+        return (bare and bare(client, fields)) or Foreign(client, fields.get("tools", []))
+    if config is None:
+        raise AgentPresetResolutionError("There is no model.", hint="Register the level, or pass an llm_client.")
+    return Wire(config, fields)
 
 
 def _listing(config: LLMConfig) -> Listing:

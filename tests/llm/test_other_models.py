@@ -3,19 +3,25 @@ import traceback
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler, UsageMetadataCallbackHandler, get_usage_metadata_callback
-from langchain_core.language_models import FakeListChatModel, FakeMessagesListChatModel, GenericFakeChatModel
+from langchain_core.language_models import (
+    FakeListChatModel,
+    FakeListLLM,
+    FakeMessagesListChatModel,
+    GenericFakeChatModel,
+)
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import BaseModel
 
+from signoff import AgentPipeline, AgentPreset
 from signoff.errors import AgentPresetResolutionError, LLMInvocationError
 from signoff.llm.client import OpenAICompatibleLLMClient
 from signoff.llm.levels import LLMConfig
 from signoff.llm.reply import ContextOverflow
-from signoff.testing import Call, Endpoint, Raw, Say, ScriptedModel, call
-from tests.llm.support import DONE, PAY, WAYS, answered, ask, fragment, model_of, said
+from signoff.testing import Call, Endpoint, Hang, HttpError, Raw, Say, ScriptedModel, call
+from tests.llm.support import DONE, PAY, WAYS, answered, ask, chunk, fragment, model_of, said
 
 
 def stock(endpoint, key="key", **options):
@@ -92,7 +98,7 @@ def test_a_client_takes_its_levels_prompt_window_and_prices_but_needs_no_key():
     assert client.tools == [PAY]
 
 
-@pytest.mark.parametrize("client", [None, "gpt-4o"])
+@pytest.mark.parametrize("client", [None, "gpt-4o", ChatOpenAI, FakeListLLM(responses=["Hi"])])
 def test_what_is_no_model_is_refused(client):
     with pytest.raises(AgentPresetResolutionError):
         model_of(client=client)
@@ -141,7 +147,7 @@ def test_langgraphs_messages_mode_gets_the_tokens_under_our_id(talker, sync):
 
     graph = StateGraph(MessagesState).add_node("llm", node if sync else anode).add_edge(START, "llm").compile()
     stream = (graph.stream if sync else graph.astream)({"messages": ["Hi"]}, stream_mode="messages")
-    first, *rest = [chunk for chunk, _ in (stream if sync else asyncio.run(collect(stream)))]
+    first, *rest = [piece for piece, _ in (stream if sync else asyncio.run(collect(stream)))]
     whole = first + rest
     assert {each.id for each in (first, *rest)} == {"m1"}
     assert (whole.text, whole.additional_kwargs["reasoning_content"]) == ("Hello there", "Greet.")
@@ -200,3 +206,58 @@ def test_our_client_is_an_llm_client_like_its_level(way):
 def test_our_client_refuses_a_setting_that_it_would_ignore():
     with pytest.raises(ValueError, match="timeout"):
         OpenAICompatibleLLMClient(LLMConfig("http://127.0.0.1/v1", "key", "m"), timeout=5)
+
+
+WRAPPERS = [
+    lambda client: client.with_retry(stop_after_attempt=1),
+    lambda client: client.with_fallbacks([client]),
+    lambda client: client.bind_tools([{"name": "other", "parameters": {}}]).with_retry(stop_after_attempt=1),
+]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_wrapped_model_keeps_its_settings_gets_the_tools_and_hides_its_key(wrap):
+    key = "wrong" + "-0123456789"
+    with Endpoint(["Hi", *[HttpError(401, {"message": f"Bad key {key}"})] * 2]) as endpoint:
+        model = model_of(client=wrap(stock(endpoint, key)).bind(top_p=0.5))
+        ask(model)
+        with pytest.raises(LLMInvocationError, match=r"'gpt-4o'.*Bad key \*\*\*"):
+            ask(model)
+    assert all((each["tools"], each["top_p"]) == ([PAY], 0.5) for each in endpoint.requests)
+
+
+@pytest.mark.parametrize("way", ["stream", "astream"])
+@pytest.mark.parametrize("part", [chunk(content="Half an ans"), fragment('{"amount": 1}', "pay", "a")])
+def test_chat_openais_stream_without_a_finish_is_no_reply(part, way):
+    with Endpoint([Raw([part])]) as endpoint, pytest.raises(LLMInvocationError, match="broke off"):
+        ask(model_of(client=stock(endpoint)), way=way)
+
+
+def test_another_models_overflow_is_seen_in_an_error_that_is_plain_text():
+    refused = HttpError(400, "the prompt is longer than the context length")
+    with Endpoint([refused]) as endpoint, pytest.raises(ContextOverflow):
+        ask(model_of(client=stock(endpoint)))
+
+
+def test_our_client_keeps_its_levels_rounds_and_native_output(tmp_path):
+    preset = AgentPreset(apid="a", prompt="", llm_level=1, tools=["calculate"], output_schema={"type": "object"})
+    with Endpoint(lambda _: call("calculate", operation="add", a=1, b=2), "deepseek") as endpoint:
+        client = OpenAICompatibleLLMClient(endpoint.config(max_tool_rounds=2), top_p=0.5)
+        result = AgentPipeline(tmp_path / "crm.sqlite", llm_client=client).agent(preset).run("Add")
+    assert (result.status, result.iterations) == ("tool_rounds_limited", 3)
+    assert (endpoint.requests[0]["response_format"], endpoint.requests[0]["top_p"]) == ({"type": "json_object"}, 0.5)
+
+
+def test_a_reader_can_give_up_on_our_client_while_it_is_silent():
+    def leave(kind, _):
+        raise KeyError(kind)
+
+    with Endpoint([Hang()]) as endpoint, pytest.raises(KeyError, match="idle"):
+        ask(model_of(client=OpenAICompatibleLLMClient(endpoint.config(timeout=20))), on_delta=leave)
+
+
+def test_our_clients_own_callbacks_hear_of_a_call():
+    usage = UsageMetadataCallbackHandler()
+    with Endpoint(["Hi"]) as endpoint:
+        reply = ask(model_of(client=OpenAICompatibleLLMClient(endpoint.config(), callbacks=[usage])))
+    assert [each["total_tokens"] for each in usage.usage_metadata.values()] == [reply.usage.total_tokens]
