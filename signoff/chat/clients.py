@@ -6,6 +6,7 @@ import re
 import weakref
 from collections.abc import AsyncGenerator, Generator, Iterable
 from contextlib import aclosing, closing
+from dataclasses import replace
 from typing import Any
 
 from signoff.chat.exchange import Approve, Exchange
@@ -180,4 +181,4 @@ def _config(provider: str, model: str, api_key: str | None, base_url: str | None
     if api_key is None and base_url is not None and not re.match(PROVIDERS[provider].urls or "", str(base_url)):
         api_key = ""  # the key in the provider's variable must not go to someone else's server
     given = {name: value for name, value in {"api_key": api_key, "base_url": base_url}.items() if value is not None}
-    return LLMConfig.of(provider, model, **given, **options)
+    return replace(LLMConfig.of(provider, model, **given), **options)

@@ -84,6 +84,14 @@ class Memory:
             history.add_messages(database, self.thread_id, lacking)
         self.database, self._unsaved = database, {}
 
+    def __getstate__(self) -> tuple[int | None, list[dict[str, Any]]]:
+        return self.max_turns, self._stored()
+
+    def __setstate__(self, state: tuple[int | None, list[dict[str, Any]]]) -> None:
+        """A copy has the messages so far, on a thread of its own."""
+        Memory.__init__(self, state[0])
+        self._unsaved = {fields["id"]: fields for fields in state[1]}
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Every message as a dict of `role` and `content`, with any `tool_calls` or `tool_call_id`."""
         return iter(history.as_roles(self._stored()))

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import gc
 import os
 import pty
@@ -318,3 +319,31 @@ def test_a_script_asks_at_the_terminal_and_leaves_no_file(serve, tmp_path):
     assert "SENT li" not in done.stdout
     assert 'send(to="li")' in done.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_memory_goes_on_by_itself(duplicate):
+    with Endpoint(["A", "B", "C"]) as endpoint:
+        llm, memory = Deepseek(api_key="key", base_url=endpoint.url), Memory(max_turns=3)
+        llm.invoke("a", memory)
+        other = duplicate(memory)
+        llm.invoke("b", memory)
+        llm.invoke("c", other)
+    assert [each["content"] for each in memory] == ["a", "A", "b", "B"]
+    assert [each["content"] for each in endpoint.requests[-1]["messages"]] == ["a", "A", "c"]
+    assert other.max_turns == 3
+
+
+def test_a_refused_copy_of_its_database_leaves_a_memory_working():
+    with Endpoint(["A", "B"]) as endpoint:
+        llm, memory = Deepseek(api_key="key", base_url=endpoint.url), Memory()
+        llm.invoke("a", memory)
+        with pytest.raises(TypeError):
+            copy.deepcopy(memory.database)
+        gc.collect()
+        assert llm.invoke("b", memory).content == "B"
+
+
+def test_a_client_takes_every_field_of_a_level():
+    config = OpenAI("key", base_url="http://127.0.0.1:8000/v1", model_name="qwen", provider="vllm").config
+    assert (config.model_name, config.dialect.name) == ("qwen", "vllm")

@@ -39,6 +39,10 @@ class LockFile:
         if descriptor is not None:
             os.close(descriptor)
 
+    def __getstate__(self) -> None:
+        # A copy would close our descriptor when it is collected.
+        raise TypeError("An open database cannot be copied or pickled. Open it again by its path.")
+
     def __del__(self) -> None:
         self.close()
 
