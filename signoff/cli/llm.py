@@ -73,7 +73,9 @@ def set_(
         typer.Option(metavar="KEY", help="env:NAME names a variable, and - asks for the key or reads it from a pipe."),
     ] = None,
     system_prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Goes before a preset's prompt.")] = None,
-    context: Annotated[int | None, typer.Option(metavar="N", help="In tokens. A new level has 12000.")] = None,
+    context: Annotated[
+        int | None, typer.Option(metavar="N", help="In tokens. Default: 12000, or 4096 for Ollama.")
+    ] = None,
     max_tool_rounds: Annotated[int | None, typer.Option(metavar="N")] = None,
     options: Annotated[
         str | None, typer.Option(metavar="JSON", help="Further fields of LLMConfig, such as prices or timeout.")
@@ -196,9 +198,11 @@ def _row(level: int, given: Settings, old: Settings) -> "LLMApiConfig":
     columns = {name: settings.pop(name) for name in list(settings) if name in LLMApiConfig.model_fields}
     row = build(LLMApiConfig, label, {"level": level, **columns, "options": settings or None})
     try:
-        LLMConfig(**_settings(row))
+        dialect = LLMConfig(**_settings(row)).dialect
     except InvalidInputError as error:
         raise InvalidInputError(f"{label} cannot be stored: {error}", hint="Nothing was changed.") from None
+    if dialect.cuts_silently and "context" not in given:
+        row.context = dialect.context  # the table's default is past its window, and it would not say so
     if lost:
         output.note(f"{label} lacks a secret that was exported as ***. Give it with `signoff llm set`.", "yellow")
     return row

@@ -132,3 +132,12 @@ def test_a_key_comes_from_a_pipe_or_the_providers_variable(cli):
     assert "No key was given" in cli("llm", "set", 2, "--base-url", "https://a.example", "--model", "m").err
     cli("llm", "delete", 0)
     assert [each["level"] for each in cli("--json", "llm").json] == [1]
+
+
+def test_a_level_of_ollama_gets_its_window_unless_one_is_given(cli):
+    def context(*args):
+        return cli("--json", "llm", "set", *args).json["context"]
+
+    assert context(1, "--provider", "ollama", "--model", "qwen3:8b") == 4096
+    assert context(1, "--context", 16384) == context(1, "--model", "qwen3:4b") == 16384
+    assert context(2, "--provider", "deepseek", "--model", "deepseek-chat") == 12000
