@@ -7,7 +7,7 @@ import orjson
 
 from signoff.encoding import dumps
 from signoff.llm.failures import Failure
-from signoff.llm.reply import Delta, RawCall, Reply
+from signoff.llm.reply import Delta, RawCall, Reply, deltas_since
 from signoff.results import Usage
 
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length"}
@@ -89,7 +89,7 @@ class Draft:
         """What was written since the last time."""
         thought, said = self._shown
         self._shown = len(self.reasoning), len(self.text)
-        both = Delta("reasoning", "".join(self.reasoning[thought:])), Delta("text", "".join(self.text[said:]))
+        both = deltas_since("reasoning", self.reasoning, thought) + deltas_since("text", self.text, said)
         return [delta for delta in both if delta.text]
 
     def has_unfinished_call(self) -> bool:

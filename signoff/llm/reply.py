@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 Kind = Literal["text", "reasoning", "idle"]
 """An `idle` delta is empty. It lets a blocking reader give up on a model that is silent."""
 
+_APART = 16
+"""So many chunks stay deltas of their own, however fast they come. Later ones that arrive together are joined."""
+
 
 class ContextOverflow(LLMInvocationError):
     """The provider refused the prompt as too long, or cut it without saying so."""
@@ -54,6 +57,12 @@ class Delta(NamedTuple):
 
     kind: Kind
     text: str
+
+
+def deltas_since(kind: Kind, parts: list[str], start: int) -> list[Delta]:
+    """The parts from `start` on, with all but the first few as one."""
+    rest = parts[max(start, _APART) :]
+    return [Delta(kind, text) for text in (*parts[start:_APART], *(["".join(rest)] if rest else ()))]
 
 
 Pieces = Generator[Delta | Reply, None, None]

@@ -1,7 +1,7 @@
 """The thread on which every request runs.
 
 One event loop holds the process's connections. Sync callers and every other loop hand it their requests, so the
-wire is written once, no pool outlives its loop, and a reader that falls behind gets what piled up as one delta.
+wire is written once, no pool outlives its loop, and a reader far behind gets what piled up as one delta.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from signoff.llm.reply import AsyncPieces, Delta, Pieces, Reply
+from signoff.llm.reply import AsyncPieces, Delta, Pieces, Reply, deltas_since
 from signoff.threads import spawn
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ async def afollow(job: Job) -> AsyncPieces:
 
 def _joined(items: list[_Item]) -> Iterator[Delta | Reply]:
     for kind, group in groupby((item for item in items if isinstance(item, Delta)), lambda delta: delta.kind):
-        yield Delta(kind, "".join(delta.text for delta in group))
+        yield from deltas_since(kind, [delta.text for delta in group], 0)
     if isinstance(items[-1], Exception):
         raise items[-1]
     if isinstance(items[-1], Reply):

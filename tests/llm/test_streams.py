@@ -94,13 +94,13 @@ def test_a_break_after_text_doubles_nothing(way):
 
 
 @pytest.mark.parametrize("way", STREAMS)
-def test_a_chunk_is_not_held_back_and_chunks_that_came_together_are_one(way):
+def test_a_chunk_is_not_held_back(way):
     shown, seen, waited = threading.Event(), [], []
     together = b"".join(b"data: %b\n\n" % orjson.dumps(chunk(content=word)) for word in "abc")
     parts = [together, lambda: waited.append(shown.wait(20)), chunk("stop", content="d"), DONE]
     with Endpoint([Raw(parts)]) as endpoint:
         ask(model_of(endpoint.config()), way=way, on_delta=lambda _, text: (seen.append(text), shown.set()))
-    assert (seen, waited) == (["abc", "d"], [True])
+    assert (seen, waited) == (["a", "b", "c", "d"], [True])
 
 
 def test_events_may_be_split_anywhere_and_framed_loosely():
@@ -157,3 +157,15 @@ def test_a_cancelled_call_hangs_up():
     with Endpoint([endless()], chunk_delay=0.005) as endpoint:
         assert asyncio.run(cancel(model_of(endpoint.config())))
         assert endpoint.hung_up.wait(20)
+
+
+@pytest.mark.parametrize("way", ["stream", "astream"])
+@pytest.mark.parametrize("count", [3, 16, 17, 200])
+def test_chunks_that_come_together_are_joined_only_after_the_first_few(count, way):
+    words, seen = [f"{n} " for n in range(count)], []
+    events = [*(chunk(content=word) for word in words), chunk("stop")]
+    with Endpoint([Raw([b"".join(b"data: %s\n\n" % orjson.dumps(each) for each in events)])]) as endpoint:
+        ask(model_of(endpoint.config()), way=way, seen=seen)
+    texts = [text for kind, text in seen if kind == "text"]
+    assert ("".join(texts), texts[:16]) == ("".join(words), words[:16])
+    assert len(texts) < 50
