@@ -1,9 +1,12 @@
 """The global options, and the database and pipeline that they lead to."""
 
 import importlib
+import os
 import re
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,7 +67,7 @@ def load_app() -> None:
     from signoff.cli.monitoring import start_monitoring
 
     try:
-        with streams.diverted():
+        with streams.diverted(), _db_as_default():
             if options.app:
                 _import(options.app)
     except (Exception, SystemExit) as error:
@@ -74,6 +77,22 @@ def load_app() -> None:
         ) from error
     options.app_loaded = True
     start_monitoring()
+
+
+@contextmanager
+def _db_as_default() -> Iterator[None]:
+    """So that a module's managers and `register_default_llms()` open `--db`, and not another file."""
+    name = "SIGNOFF_DATABASE"
+    before = os.environ.get(name)
+    if options.db:
+        os.environ[name] = options.db
+    try:
+        yield
+    finally:
+        if options.db and before is None:
+            os.environ.pop(name, None)
+        elif options.db and before is not None:
+            os.environ[name] = before
 
 
 def _import(app: str) -> None:

@@ -126,3 +126,15 @@ def test_the_shell_completes_commands_and_presets(office, tmp_path):
 def test_a_suggested_command_holds_no_password(monkeypatch, url):
     monkeypatch.setattr(options, "db", url)
     assert command_line("resume", "a b", with_app=False) == "signoff --db URL resume 'a b'"
+
+
+def test_an_apps_managers_open_the_database_that_the_command_names(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setenv("SIGNOFF_DATABASE", str(other := tmp_path / "other.sqlite"))
+    (app := tmp_path / "storing_app.py").write_text(
+        "from signoff import AgentPreset, AgentPresetManager\n"
+        "AgentPresetManager().add_agent_preset(AgentPreset(apid='a', prompt='', llm_level=1))\n"
+    )
+    assert cli("--db", tmp_path / "named.sqlite", "--app", app, "recover").code == 0
+    assert AgentPresetManager(tmp_path / "named.sqlite").get_agent_preset("a")
+    assert not other.exists() and AgentPresetManager().database.path == other
