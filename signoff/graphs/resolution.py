@@ -47,11 +47,12 @@ class Resolver:
             return self._resolve_stored(preset, with_model)
         if not isinstance(preset, AgentPreset):
             raise AgentPresetResolutionError(f"Expected an AgentPreset or an apid, not {preset!r:.80}.")
-        tools = [self._tool(preset, name) for name in dict.fromkeys(preset.tools)]
+        names = list(dict.fromkeys(preset.tools or ()))  # the SDK let a preset store null
+        tools = [self._tool(preset, name) for name in names]
         policies = preset.approval_policies()
-        for name in policies.keys() - set(preset.tools):
+        for name in policies.keys() - set(names):
             message = f"Preset {preset.apid!r} sets an approval for {name!r}, which is not one of its tools."
-            raise AgentPresetResolutionError(message, hint=f"Its tools are: {', '.join(preset.tools) or 'none'}.")
+            raise AgentPresetResolutionError(message, hint=f"Its tools are: {', '.join(names) or 'none'}.")
         level = self._level(preset) if with_model else None
         of_levels = [each.max_tool_rounds for each in (level, getattr(self.llm_client, "llm_config", None)) if each]
         limits = (self.max_tool_rounds, preset.max_tool_rounds, *of_levels, DEFAULT_TOOL_ROUNDS)
@@ -66,7 +67,7 @@ class Resolver:
                 message = f"Preset {preset.apid!r} sets max_cost, but no price is known for the model {model.name!r}."
                 raise AgentPresetResolutionError(message, hint="Give the level's LLMConfig its prices.")
         settings = {name: plain(getattr(preset, name)) for name in AgentPreset.model_fields}
-        settings |= {"max_tool_rounds": rounds, "output_schema": schema and schema.json_schema}
+        settings |= {"tools": names, "max_tool_rounds": rounds, "output_schema": schema and schema.json_schema}
         snapshot = dumps({name: value for name, value in settings.items() if value is not None})
         return ResolvedPreset(
             preset=AgentPreset(**settings),
@@ -129,7 +130,7 @@ class Resolver:
     def _is_current(self, kept: ResolvedPreset) -> bool:
         """Whether what it names is still what it holds. Whatever has gone raises, as it would the first time."""
         preset = kept.preset
-        if [self._tool(preset, name) for name in dict.fromkeys(preset.tools)] != kept.tools:
+        if [self._tool(preset, name) for name in preset.tools] != kept.tools:
             return False
         if kept.chat_model:
             level = self._level(preset)

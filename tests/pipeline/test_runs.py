@@ -95,6 +95,13 @@ def test_stored_sdk_preset_runs_with_a_ready_made_tool(sdk_database):
     assert (result.status, result.tool_result.content) == ("completed", 42)
 
 
+def test_an_sdk_preset_whose_tools_are_null_has_none(sdk_database):
+    pipeline = AgentPipeline(sdk_database, llm_client=ScriptedModel(["Hello."]))
+    with pipeline.database.write() as sql:
+        sql.execute("UPDATE agentpreset SET tools = 'null'")
+    assert pipeline.agent("math-assistant").run("Hi").output_text == "Hello."
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
