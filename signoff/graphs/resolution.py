@@ -47,7 +47,7 @@ class Resolver:
             return self._resolve_stored(preset, with_model)
         if not isinstance(preset, AgentPreset):
             raise AgentPresetResolutionError(f"Expected an AgentPreset or an apid, not {preset!r:.80}.")
-        names = list(dict.fromkeys(preset.tools or ()))  # the SDK let a preset store null
+        names = list(dict.fromkeys(preset.tools))
         tools = [self._tool(preset, name) for name in names]
         policies = preset.approval_policies()
         for name in policies.keys() - set(names):

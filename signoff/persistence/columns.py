@@ -87,6 +87,16 @@ def plain(value: Any) -> Any:
     return value
 
 
+class ListJSON(TypeDecorator[Any]):
+    """A JSON list. The SDK checked nothing, so a row of its may hold `null` for an empty one."""
+
+    impl = JSON
+    cache_ok = True
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return [] if value is None else value
+
+
 class SettingsJSON(TypeDecorator[Any]):
     """An added JSON column, which is NULL when unset."""
 

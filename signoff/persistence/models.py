@@ -14,6 +14,7 @@ from signoff.persistence.columns import (
     Id,
     JsonObject,
     Level,
+    ListJSON,
     Name,
     OutputSchema,
     PositiveCount,
@@ -98,7 +99,7 @@ class SessionMeta(Row, table=True):
     key: Text | None = Field(default=None, unique=True)
     """The conversation's name on its platform."""
     name: Text | None = None
-    participants: list[Id] = Field(default_factory=list, sa_type=JSON)
+    participants: list[Id] = Field(default_factory=list, sa_type=ListJSON)
 
 
 class Message(Row, table=True):
@@ -145,7 +146,7 @@ class AgentPreset(Row, table=True):
     description: Text = ""
     prompt: Text
     llm_level: Level
-    tools: list[Name] = Field(default_factory=list, sa_type=JSON)
+    tools: list[Name] = Field(default_factory=list, sa_type=ListJSON)
     max_tool_rounds: Count | None = None
     max_turns: PositiveCount | None = None
     """How many turns the model sees."""

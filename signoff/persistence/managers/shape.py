@@ -10,7 +10,7 @@ from pydantic import ValidationError, create_model
 from sqlalchemy.orm import class_mapper, make_transient_to_detached
 
 from signoff.errors import InvalidInputError
-from signoff.persistence.columns import Row, SettingsJSON, plain
+from signoff.persistence.columns import ListJSON, Row, SettingsJSON, plain
 
 Values = dict[str, Any]
 
@@ -30,7 +30,7 @@ class Shape:
         self.content = [name for name in self.names if name != self.key and name not in self.times]
         """The columns that say whether two rows are equal."""
         self._settings = [column.name for column in columns if isinstance(column.type, SettingsJSON)]
-        self.json = [column.name for column in columns if isinstance(column.type, sa.JSON | SettingsJSON)]
+        self.json = [column.name for column in columns if isinstance(column.type, sa.JSON | ListJSON | SettingsJSON)]
 
     @functools.cached_property
     def _plain(self) -> Any:

@@ -53,7 +53,7 @@ def _index_batch(database: Database, kind: Kind) -> int | None:
         database.text_index.add(connection, kind.name, sorted((positions[k], k, text) for k, text in documents.items()))
         last = int(entries[-1][0])
         # One by one: on PostgreSQL an entry with a lower id may have been committed since these were read.
-        connection.exec_driver_sql(f"DELETE FROM {kind.queue} WHERE id IN ({','.join(str(e[0]) for e in entries)})")
+        connection.execute(sa.text(f"DELETE FROM {kind.queue} WHERE id = :id"), [{"id": entry} for entry, _ in entries])
     return last
 
 
