@@ -16,7 +16,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/signoff demo
+	$(BIN)/signoff demo $$(test -t 0 || echo --yes)
 
 lint: install
 	$(BIN)/ruff check

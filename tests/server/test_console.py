@@ -42,7 +42,10 @@ def visit(browser, url):
         page.goto(f"{url}/#token={client.token}" if client else url)
         if client:
             expect(page.locator("main h1")).to_be_visible()
+            # The first page stays until the one asked for has loaded, and what a test did to it would be lost.
+            page.locator("main > *").evaluate("first => { first.dataset.old = '' }")
             page.evaluate("path => { location.hash = path }", f"#/{path}")
+            expect(page.locator("main > [data-old]")).to_have_count(0)
         return page
 
     yield open_page
