@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. docs/limits.md says what happens at each."""
+"""The sizes past which input is refused. docs/reference/limits.md says what happens at each."""
 
 import re
 from collections.abc import Iterable, Mapping

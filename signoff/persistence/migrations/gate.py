@@ -1,4 +1,4 @@
-"""Rounds, calls, approvals, decisions and receipts. docs/tables.md describes each column."""
+"""Rounds, calls, approvals, decisions and receipts. docs/reference/tables.md describes each column."""
 
 import sqlalchemy as sa
 from alembic.operations import Operations

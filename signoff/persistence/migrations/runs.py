@@ -1,4 +1,4 @@
-"""Runs and their journal. docs/tables.md describes each column."""
+"""Runs and their journal. docs/reference/tables.md describes each column."""
 
 from typing import Any
 

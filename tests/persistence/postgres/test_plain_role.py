@@ -1,4 +1,4 @@
-"""A role that has exactly the grants in docs/postgres.md."""
+"""A role that has exactly the grants in docs/guides/postgres.md."""
 
 import re
 from contextlib import suppress
@@ -14,7 +14,7 @@ from signoff.tools.definition import define_tool
 
 pytestmark = pytest.mark.parametrize("bare_database", ["postgres"], indirect=True)
 
-PAGE = Path(__file__).parents[3] / "docs" / "postgres.md"
+PAGE = Path(__file__).parents[3] / "docs" / "guides" / "postgres.md"
 TABLES, AUDIT = re.findall(r"```sql\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[:2]
 SCHEMA = """
 REVOKE ALL ON DATABASE {name} FROM PUBLIC;

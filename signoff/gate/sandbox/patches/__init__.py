@@ -69,7 +69,7 @@ def install() -> None:
     for name, error in _failed.items():
         raise AgentPipelineError(
             f"No tool can run, because signoff cannot follow a tool into this version of {name}: {error}.",
-            hint="Install a version that docs/existing-apps.md names.",
+            hint="Install a version that docs/guides/app-code.md names.",
         )
 
 
