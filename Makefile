@@ -29,7 +29,8 @@ test: install
 
 # Not in the checkout: under root the server runs as another user, who may not be able to read that.
 POSTGRES_18 ?= $(or $(TMPDIR),/tmp)/signoff-tests-$(shell id -u)/postgres-18
-ON_POSTGRES_18 := tests/persistence/postgres tests/gate/sandbox tests/gate/changes tests/persistence/test_released_formats.py \
+ON_POSTGRES_18 := tests/persistence/postgres tests/gate/sandbox tests/gate/changes \
+	tests/persistence/test_released_formats.py tests/persistence/test_kept_releases.py \
 	--ignore tests/persistence/postgres/test_overlapping_writers.py
 
 test-postgres-18: install

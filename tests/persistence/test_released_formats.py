@@ -14,10 +14,8 @@ of tests/desk.py in an app that has LangGraph checkpoints of its own. Its thread
     theirs         only the app's graph, which has a node named like ours
 """
 
-import gzip
 import sqlite3
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -31,7 +29,8 @@ from signoff.persistence.parts import PARTS
 from signoff.server import deliveries
 from signoff.testing import ScriptedModel
 from tests.conftest import DATA
-from tests.desk import Desk, look_up, refund
+from tests.data import dumps
+from tests.data.make_release import KeptDesk
 
 APPROVE = Command(resume={"decisions": [{"type": "approve", "by": "mei"}]})
 
@@ -47,37 +46,26 @@ def approve_once_more(pipeline, thread):
     pipeline.approvals.approve(again.id, by="mei")
 
 
-class ReleasedDesk(Desk):
-    """The desk of `app-0004`, which has not been opened yet. `saver` is the app's own."""
-
-    def __init__(self, location, saver):
-        self.location, self.saver, self.sent, self.tools = location, saver, [], {}
-        self.define(look_up, effect="read")
-        self.define(refund, effect="database")
-        self.define(self.send)
-        self.script(["Done."])
-
-
 @pytest.fixture
 def app(bare_database):
+    """The desk of `app-0004`, which has not been opened yet. Its `saver` is the app's own."""
+    dumps.load((DATA / dumps.file_name("app-0004", bare_database)).read_bytes(), bare_database)
+    app = KeptDesk(bare_database)
     with ExitStack() as stack:
-        if bare_database.startswith("postgresql://"):
-            import psycopg
+        if dumps.is_postgres(bare_database):
             from langgraph.checkpoint.postgres import PostgresSaver
 
-            with psycopg.connect(bare_database) as connection:
-                connection.execute(gzip.decompress((DATA / "app-0004.postgres.sql.gz").read_bytes()))
-            saver = stack.enter_context(PostgresSaver.from_conn_string(bare_database))
+            app.saver = stack.enter_context(PostgresSaver.from_conn_string(bare_database))
         else:
-            Path(bare_database).write_bytes(gzip.decompress((DATA / "app-0004.sqlite.gz").read_bytes()))
-            saver = SqliteSaver(stack.enter_context(closing(sqlite3.connect(bare_database, check_same_thread=False))))
-        yield ReleasedDesk(bare_database, saver)
+            connection = stack.enter_context(closing(sqlite3.connect(bare_database, check_same_thread=False)))
+            app.saver = SqliteSaver(connection)
+        yield app
 
 
 @pytest.mark.parametrize("through", ["pipeline", "graph"])
 def test_a_paused_run_of_the_shop_resumes(through, tmp_path):
     path, model = tmp_path / "crm.sqlite", ScriptedModel(["Refunded."])
-    path.write_bytes(gzip.decompress((DATA / "format-0004.sqlite.gz").read_bytes()))
+    dumps.load((DATA / "format-0004.sqlite.gz").read_bytes(), str(path))
     pipeline = AgentPipeline(path, llm_client=model)
     [approval] = pipeline.approvals.pending()
     if through == "graph":
