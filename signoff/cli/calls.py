@@ -22,7 +22,8 @@ def go_on_with_call(gate: "Gate", key: str, tenant: str | None) -> list[CallResu
         resumed = gate.resume(key, tenant)
     except AgentPresetResolutionError as error:
         output.note(f"The decision stands, but the call could not go on here: {error}", "red")
-        output.note(f"It runs when the application next asks for it, or with: {command_line('recover')}", "")
+        app = () if options.app else ("--app", "YOUR_MODULE")
+        output.note(f"It runs when the application next asks for it, or with: {command_line(*app, 'recover')}", "")
         raise typer.Exit(output.Exit.ERROR) from None
     results = resumed if isinstance(resumed, list) else [resumed]
     report_calls(results)

@@ -51,6 +51,7 @@ def test_a_decision_without_the_tool_stands_until_recover(cli, shop, app):
     approval = shop.gate.request("refund", {"order_id": 1}, key="k").approval
     ran = cli("--db", shop.location, "approvals", "approve", approval.id, "--by", "mei")
     assert (ran.code, shop.refunded) == (1, [0, 0, 0]) and "The decision stands" in ran.err
+    assert "--app YOUR_MODULE recover" in ran.err  # without --app, that command would lack the tool as well
     ran = cli("--app", app("gate = Gate(where, tools)"), "--json", "recover")
     assert ([each["status"] for each in ran.json], shop.refunded) == (["done"], [50, 0, 0])
 
