@@ -1,8 +1,6 @@
 """The `budget` node: may the model be called, and which turns does it see?"""
 
 import time
-from collections import defaultdict
-from decimal import Decimal
 
 from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableConfig
@@ -12,15 +10,15 @@ from signoff.llm.tokens import estimate_messages
 from signoff.llm.window import fit, starts_turn
 from signoff.nodes.llm import bill_of, charge_of
 from signoff.runs.invocation import Invocation
-from signoff.runs.journal.records import Compaction, End, Reply, Summary
+from signoff.runs.journal.records import Compaction, End, Summary
+from signoff.runs.max_cost import why_too_costly
 from signoff.runs.stops import Watch
 
 
 def budget(invocation: Invocation, config: RunnableConfig) -> str | None:
     window, resolved = invocation.window, invocation.preset
-    limit = resolved.preset.max_cost
-    if limit is not None and (spent := _spent(invocation)) >= Decimal(repr(limit)):
-        invocation.end(End("cost_limited", f"The run has cost {spent:f}, and max_cost is {limit:g}."))
+    if why := why_too_costly(invocation):
+        invocation.end(End("cost_limited", why))
         return None
     if window.after_overflow:
         _make_room(invocation)
@@ -36,15 +34,6 @@ def budget(invocation: Invocation, config: RunnableConfig) -> str | None:
         invocation.end(End("context_limited", why))
         return None
     return "llm"
-
-
-def _spent(invocation: Invocation) -> Decimal:
-    """The run's largest sum in any one currency. It has several only if its level was changed while it was paused."""
-    sums: dict[str | None, Decimal] = defaultdict(Decimal)
-    for entry in invocation.log.entries:
-        if isinstance(entry.record, Reply | Summary):
-            sums[entry.bill.currency] += Decimal(entry.record.charge or 0)
-    return max(sums.values(), default=Decimal())
 
 
 def _leaving(invocation: Invocation) -> int | None:

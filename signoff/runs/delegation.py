@@ -28,6 +28,7 @@ from signoff.runs.invocation import Invocation
 from signoff.runs.journal import lifecycle, runs, views
 from signoff.runs.journal.host import inner_id, lineage
 from signoff.runs.journal.records import Delegated, Start
+from signoff.runs.max_cost import cost_limits
 from signoff.runs.preset import ResolvedPreset
 from signoff.runs.resolution import Resolver
 from signoff.tools.hiding import without_secrets
@@ -72,6 +73,9 @@ def _refusal(outer: Invocation, agent: InnerAgent, text: str) -> Outcome | None:
         return Outcome.failure(
             "tool_error", f"The agent was not run: agents may be nested {limits.MAX_AGENT_DEPTH} deep."
         )
+    if any(cost_limits(outer)) and not agent.resolved.model.priced:
+        why = f"its caller has a max_cost, and no price is known for the model {agent.resolved.model.name!r}"
+        return Outcome.failure("tool_error", f"The agent was not run: {why}. Give the level's LLMConfig its prices.")
     return None if text.strip() else Outcome.failure("invalid_arguments", "`text` is empty. Say what the task is.")
 
 

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from signoff import AgentPreset
 from signoff.display.terminal import spent
 from signoff.testing import Endpoint, Say, call
 
@@ -71,3 +72,52 @@ def test_a_reply_that_comes_just_after_a_cancel_is_counted(desk, play, monkeypat
     monkeypatch.setattr("signoff.runs.stops.Watch.stop", lambda _: None)  # as if it came between two looks
     result = play(lambda: desk.pipeline.cancel("t") and Say("Late.", **PAID)).run("Hi", "t")
     assert (result.status, amounts(desk.pipeline.usage())) == ("cancelled", [(1, "USD")])
+
+
+def ask(apid):
+    return Say(calls=[call(apid, text="See to it")], **PAID)
+
+
+def endings(desk):
+    return {run.apid: (run.status, run.cost) for run in desk.pipeline.runs()}
+
+
+def add_agent(desk, apid, **settings):
+    """Make an agent with the desk's model and tools so far, as a tool of the next."""
+    preset = AgentPreset(apid=apid, prompt="Do it.", llm_level=1, tools=list(desk.tools), **settings)
+    desk.define(desk.pipeline.agent(preset).as_tool())
+
+
+def test_a_callers_max_cost_stops_the_agents_below_it_across_a_pause(desk, play):
+    play(ask("manager"), ask("billing"), REFUND, *[Say(calls=[call("look_up", order_id=1)], **PAID)] * 9)
+    add_agent(desk, "billing", max_cost=100)
+    add_agent(desk, "manager")
+    [approval] = play(max_cost=5).run("Hi", "t").approvals
+    desk.approvals.approve(approval.id, by="mei")
+    result = desk.pipeline.resume("t")
+    assert endings(desk) == {
+        "desk": ("cost_limited", 1),
+        "manager": ("cost_limited", 1),
+        "billing": ("cost_limited", 3),
+    }
+    assert "has cost 5" in result.error and "its caller 'desk'" in result.tool_result.error
+    assert desk.refunded == [50, 0, 0]
+
+
+@pytest.mark.parametrize(("max_cost", "ending"), [(4, ("cost_limited", 2)), (4.5, ("completed", 3))])
+def test_finished_inner_runs_count_towards_their_own_callers_max_cost(desk, play, max_cost, ending):
+    done = Say("Done.", **PAID)
+    play(ask("billing"), done, done, *[ask("billing"), done] * 2, done)
+    add_agent(desk, "billing", max_cost=1)
+    agent = play(max_cost=max_cost)
+    assert agent.run("An earlier turn", "t").status == "completed"
+    result = agent.run("Hi", "t")
+    assert (result.status, result.cost) == ending
+
+
+def test_an_agent_with_no_price_does_not_run_under_a_max_cost(desk, play):
+    desk.script(["Done."])
+    unpriced = desk.model
+    add_agent(desk, "billing")
+    result = play(ask("billing"), Say("Sorry.", **PAID), max_cost=5).run("Hi")
+    assert "no price is known" in result.tool_result.error and unpriced.requests == []
