@@ -13,6 +13,7 @@ from signoff.crm.managers.shape import shape_of
 from signoff.crm.models import AgentPreset, LLMApiConfig
 from signoff.errors import DatabaseOpenError, InvalidInputError
 from signoff.evals.cases import Start
+from signoff.persistence.columns import read_columns
 from signoff.persistence.database import Database, Location, open_database, resolve_location
 from signoff.persistence.settings_tables import choose_table
 from signoff.persistence.sqlite.snapshot import write_snapshot
@@ -94,13 +95,12 @@ def _engine(name: str, path: Path | None) -> sa.Engine:
 
 def _copy_settings(source: sa.Engine, database: Database) -> None:
     """Copy the stored presets and levels into a scratch database that does not start as a copy."""
-    from signoff.persistence.migrations.existing import columns_of
-
+    sqlite = source.dialect.name == "sqlite"
     try:
         with source.connect() as original:
             for shape in (shape_of(AgentPreset), shape_of(LLMApiConfig)):
                 kind, target = shape.table.name, stored_shape(database, shape).table
-                present = {name: columns_of(original, name) for name in (f"signoff_{kind}", kind)}
+                present = read_columns(original.exec_driver_sql, [f"signoff_{kind}", kind], sqlite=sqlite)
                 if found := choose_table(kind, present):
                     columns = [c for c in shape_of(shape.model, found.name).table.c if c.name not in found.lacks]
                     with database.engine.begin() as copy:

@@ -14,6 +14,7 @@ from signoff.persistence.copy import Progress, checkpoints
 from signoff.persistence.copy.rows import TableCopy
 from signoff.persistence.copy.schema import Translator
 from signoff.persistence.migrations import crm
+from signoff.persistence.migrations.operations import Operations
 from signoff.persistence.parts import PARTS, VERSION_TABLE
 from signoff.persistence.postgres.connection import Statements
 from signoff.persistence.postgres.database import PostgresDatabase
@@ -65,8 +66,8 @@ def copy_tables(source: SqliteDatabase, target: PostgresDatabase, progress: Prog
 def _install_parts(source: SqliteDatabase, target: PostgresDatabase) -> dict[str, str]:
     """Returns the server's name for each table of settings, which may not be the file's."""
     parts = set(source.installed())
-    with source.engine.connect() as connection, suppress(DatabaseOpenError):
-        if crm.adopt(connection):  # the SDK's tables too get the CRM's types and indexes there
+    with source.read() as sql, suppress(DatabaseOpenError):
+        if crm.adopt(Operations(sql, sqlite=True)):  # the SDK's tables too get the CRM's types and indexes there
             parts.add("crm")
     settings = {kind: table.name for kind in (PRESETS, LEVELS) if (table := find_table(source, kind))}
     if any(name != kind for kind, name in settings.items()):

@@ -17,11 +17,10 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-from alembic.operations import Operations
-
 from signoff.persistence.migrations import checkpoints
-from signoff.persistence.migrations.existing import columns_of
+from signoff.persistence.migrations.operations import (
+    Operations,
+)
 
 _NODES = (
     *("budget", "llm", "approval", "tools", "completed", "cancelled", "failed"),
@@ -31,7 +30,7 @@ _COMMON = {"__start__", "__pregel_tasks", "messages", "branch:to:llm", "branch:t
 """Channels of ours that many other graphs have too."""
 _CHANNELS = {*_COMMON, "journal", "status", "pause", "structured_response", *(f"branch:to:{node}" for node in _NODES)}
 _KEY = "thread_id, checkpoint_ns, checkpoint_id"
-_BATCH = 1_000
+_THREADS_AT_ONCE = 100
 
 
 class _Checkpoint(NamedTuple):
@@ -53,31 +52,27 @@ def versions(present: set[str]) -> dict[str, int]:
 
 def upgrade(op: Operations, present: set[str]) -> None:
     """Leave every part at its first version."""
-    connection = op.get_bind()
     if "shop" in versions(present):
-        op.drop_table("shop_version")
-    if connection.dialect.name == "postgresql":
+        op.execute("DROP TABLE shop_version")
+    if not op.sqlite:
         # Its trigger was put on any table whose name looked like ours. The caller puts it back on those that are.
         op.execute("DROP FUNCTION IF EXISTS signoff_refuse_write CASCADE")
     checkpoints.create(op)
     shared = {"checkpoints": "signoff_checkpoints"}
-    shared["writes" if connection.dialect.name == "sqlite" else "checkpoint_writes"] = "signoff_checkpoint_writes"
-    if all(columns_of(connection, old).keys() >= columns_of(connection, new).keys() for old, new in shared.items()):
-        _move_checkpoints(connection, shared)
+    shared["writes" if op.sqlite else "checkpoint_writes"] = "signoff_checkpoint_writes"
+    if all(op.columns(old).keys() >= op.columns(new).keys() for old, new in shared.items()):
+        _move_checkpoints(op, shared)
 
 
-def _move_checkpoints(connection: sa.Connection, tables: dict[str, str]) -> None:
-    run = connection.exec_driver_sql
+def _move_checkpoints(op: Operations, tables: dict[str, str]) -> None:
+    run = op.execute
     run("CREATE TEMP TABLE signoff_chosen (thread_id text, checkpoint_ns text, checkpoint_id text, moves integer)")
-    note = sa.text("INSERT INTO signoff_chosen VALUES (:thread, :namespace, :id, :moves)")
-    chosen = _choose(connection)
-    while batch := list(islice(chosen, _BATCH)):
-        connection.execute(note, batch)
+    op.insert("signoff_chosen", _choose(op))
     for old, new in tables.items():
-        columns = ", ".join(columns_of(connection, new))
+        columns = ", ".join(op.columns(new))
         run(f"INSERT INTO {new} ({columns}) SELECT {columns} FROM signoff_chosen JOIN {old} USING ({_KEY})")
         run(f"DELETE FROM {old} WHERE ({_KEY}) IN (SELECT {_KEY} FROM signoff_chosen WHERE moves = 1)")
-    if connection.dialect.name == "postgresql":  # which stores each version of a channel's value apart
+    if not op.sqlite:  # which stores each version of a channel's value apart
         named_by = """EXISTS (SELECT FROM {} AS c WHERE (c.thread_id, c.checkpoint_ns) = (b.thread_id, b.checkpoint_ns)
             AND c.checkpoint -> 'channel_versions' ->> b.channel = b.version)""".format
         ours = f"FROM checkpoint_blobs AS b WHERE {named_by('signoff_checkpoints')}"
@@ -88,18 +83,23 @@ def _move_checkpoints(connection: sa.Connection, tables: dict[str, str]) -> None
     run("DROP TABLE signoff_chosen")
 
 
-def _choose(connection: sa.Connection) -> Iterator[dict[str, Any]]:
+def _choose(op: Operations) -> Iterator[dict[str, Any]]:
     """Each checkpoint to copy, and whether it also leaves the shared table."""
-    nested = set(connection.scalars(sa.text("SELECT thread_id FROM signoff_runs WHERE checkpoint_ns != ''")))
-    unfinished = set(connection.scalars(sa.text("SELECT thread_id FROM signoff_runs WHERE ended_at IS NULL")))
-    for thread_id, group in groupby(_on_our_threads(connection), key=lambda checkpoint: checkpoint.thread_id):
+    nested = set(op.values("SELECT thread_id FROM signoff_runs WHERE checkpoint_ns != ''"))
+    unfinished = set(op.values("SELECT thread_id FROM signoff_runs WHERE ended_at IS NULL"))
+    for thread_id, group in groupby(_on_our_threads(op), key=lambda checkpoint: checkpoint.thread_id):
         every = list(group)
         ours = {} if thread_id in nested else _ours({each.id: each for each in every if not each.namespace})
         # An app's checkpoint may rebuild its state from its ancestors.
         needed = thread_id in unfinished or any(each.parent in ours and each.id not in ours for each in every)
         for each in every if thread_id in nested else ours.values():
             moves = each.id in ours and each.channels <= _CHANNELS and not needed
-            yield {"thread": thread_id, "namespace": each.namespace, "id": each.id, "moves": int(moves)}
+            yield {
+                "thread_id": thread_id,
+                "checkpoint_ns": each.namespace,
+                "checkpoint_id": each.id,
+                "moves": int(moves),
+            }
 
 
 def _ours(thread: dict[str, _Checkpoint]) -> dict[str, _Checkpoint]:
@@ -121,18 +121,18 @@ def _leads_to(parent: _Checkpoint, child: _Checkpoint) -> bool:
     return starts and parent.written <= _CHANNELS
 
 
-def _on_our_threads(connection: sa.Connection) -> Iterator[_Checkpoint]:
-    sqlite = connection.dialect.name == "sqlite"
-    content = "CASE type WHEN 'msgpack' THEN checkpoint END" if sqlite else "checkpoint -> 'channel_versions'"
-    query = f"""SELECT {_KEY}, parent_checkpoint_id, {content}, CAST(metadata AS TEXT) FROM checkpoints
-        WHERE thread_id IN (SELECT thread_id FROM signoff_runs) ORDER BY {_KEY}"""
-    rows = connection.execute(sa.text(query), execution_options={"yield_per": 100})
-    for thread_id, namespace, name, parent, stored, metadata in rows:
-        listed = (_unpack(stored) if sqlite and stored else stored) or {}
-        steps = {channel: _number(version) for channel, version in listed.items()}
-        last = max(steps.values(), default=0)
-        written = {channel for channel, step in steps.items() if step == last}
-        yield _Checkpoint(thread_id, namespace, name, parent, set(steps), written, json.loads(metadata or "{}"))
+def _on_our_threads(op: Operations) -> Iterator[_Checkpoint]:
+    content = "CASE type WHEN 'msgpack' THEN checkpoint END" if op.sqlite else "checkpoint -> 'channel_versions'"
+    threads = iter(op.values("SELECT DISTINCT thread_id FROM signoff_runs"))
+    while batch := list(islice(threads, _THREADS_AT_ONCE)):
+        query = f"""SELECT {_KEY}, parent_checkpoint_id, {content}, CAST(metadata AS TEXT) FROM checkpoints
+            WHERE thread_id IN ({", ".join("?" * len(batch))}) ORDER BY {_KEY}"""
+        for thread_id, namespace, name, parent, stored, metadata in op.execute(query, batch):
+            listed = (_unpack(stored) if op.sqlite and stored else stored) or {}
+            steps = {channel: _number(version) for channel, version in listed.items()}
+            last = max(steps.values(), default=0)
+            written = {channel for channel, step in steps.items() if step == last}
+            yield _Checkpoint(thread_id, namespace, name, parent, set(steps), written, json.loads(metadata or "{}"))
 
 
 def _number(version: object) -> int:

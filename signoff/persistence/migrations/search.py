@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 
-from sqlalchemy import Connection
+from signoff.persistence.migrations.operations import Operations
 
 Sources = Mapping[str, tuple[str, str]]
 """For each table that feeds an index: the column that names the indexed row, and the columns whose changes matter."""
 
 
-def add_search(connection: Connection, kind: str, key_type: str, sources: Sources) -> None:
+def add_search(op: Operations, kind: str, key_type: str, sources: Sources) -> None:
     """Make the index `signoff_search_<kind>`, and queue the rows that the first source has. A key is bigint or text."""
-    add = _add_to_sqlite if connection.dialect.name == "sqlite" else _add_to_postgres
-    add(connection, kind, key_type, sources)
+    add = _add_to_sqlite if op.sqlite else _add_to_postgres
+    add(op, kind, key_type, sources)
 
 
-def _add_to_sqlite(connection: Connection, kind: str, key_type: str, sources: Sources) -> None:
+def _add_to_sqlite(op: Operations, kind: str, key_type: str, sources: Sources) -> None:
     name, row_key = f"signoff_search_{kind}", f"row_key {'TEXT' if key_type == 'text' else 'INTEGER'} NOT NULL"
-    run = connection.exec_driver_sql
+    run = op.execute
     run(f"CREATE VIRTUAL TABLE {name} USING fts5(terms, tokenize=ascii, columnsize=0)")
     run(f"CREATE TABLE {name}_keys (position INTEGER PRIMARY KEY, {row_key} UNIQUE)")
     # A message's place in the results is its number in the queue, so those numbers are never used twice.
@@ -34,9 +34,9 @@ def _add_to_sqlite(connection: Connection, kind: str, key_type: str, sources: So
             run(f"CREATE TRIGGER {trigger} AFTER {event} ON {table} BEGIN {enqueue} {keys}; END")
 
 
-def _add_to_postgres(connection: Connection, kind: str, key_type: str, sources: Sources) -> None:
+def _add_to_postgres(op: Operations, kind: str, key_type: str, sources: Sources) -> None:
     name = f"signoff_search_{kind}"
-    run = connection.exec_driver_sql
+    run = op.execute
     run(f"CREATE TABLE {name} (position bigint PRIMARY KEY, row_key {key_type} UNIQUE, terms text, lexemes tsvector)")
     # Every search reads the whole list of entries that await merging, which is 4 MB by default.
     run(f"CREATE INDEX {name}_lexemes ON {name} USING gin (lexemes) WITH (gin_pending_list_limit = 256)")

@@ -1,7 +1,6 @@
 """The workers' heartbeats. On PostgreSQL, triggers queue a job whenever a run needs a worker."""
 
-import sqlalchemy as sa
-from alembic.operations import Operations
+from signoff.persistence.migrations.operations import Operations, key, required
 
 # A trigger queues the job in the same transaction as the change that needs it, so a crash cannot lose it.
 _FUNCTION = """
@@ -31,11 +30,11 @@ _TRIGGERS = {
 def create(op: Operations) -> None:
     op.create_table(
         "signoff_workers",
-        sa.Column("process", sa.Text(), primary_key=True),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("seen_at", sa.DateTime(timezone=True), nullable=False),
+        *key("process"),
+        *required("name"),
+        *required("seen_at", kind="TIME"),
     )
-    if op.get_context().dialect.name == "postgresql":
+    if not op.sqlite:
         op.execute(_FUNCTION)
         for name, (event, condition) in _TRIGGERS.items():
             op.execute(

@@ -8,7 +8,7 @@ import psycopg
 from signoff.errors import DatabaseOpenError
 from signoff.persistence.database import Sql
 from signoff.persistence.parts import VERSION_TABLE
-from signoff.persistence.postgres.connection import Connection, Server
+from signoff.persistence.postgres.connection import Connection, Server, Statements
 from signoff.persistence.postgres.locks import MIGRATION
 
 _OLDEST_SERVER = 14
@@ -41,13 +41,10 @@ def version_rows(sql: Sql) -> list[str]:
 
 
 def migrate(connection: Connection, parts: Collection[str], name: str) -> None:
-    from sqlalchemy import StaticPool, create_engine
-
     from signoff.persistence import migrations
+    from signoff.persistence.migrations.operations import Operations
 
     # Before the transaction begins, so that it sees what the process that it waited for has made.
     connection.execute("SELECT pg_advisory_lock(%s)", (MIGRATION,))
-    connection.autocommit = False
-    engine = create_engine("postgresql+psycopg://", creator=lambda: connection, poolclass=StaticPool)
-    with engine.begin() as transaction:
-        migrations.migrate(transaction, parts, name)
+    with connection.transaction():
+        migrations.migrate(Operations(Statements(connection), sqlite=False), parts, name, psycopg.Error)

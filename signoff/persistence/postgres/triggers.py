@@ -5,12 +5,9 @@ installed, and a user's table gets its own from the sandbox.
 """
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from signoff.persistence.database import Sql
 from signoff.persistence.parts import is_protected
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
 
 REFUSED = "SO001"
 """The SQLSTATE of a write to one of our tables."""
@@ -32,19 +29,19 @@ BEGIN
     RAISE 'A tool cannot write to %, which holds signoff''s own records.', TG_TABLE_NAME USING ERRCODE = '{REFUSED}';
 END $$"""
 _UNPROTECTED = """SELECT oid::regclass::text FROM pg_class AS c
-    WHERE relname = ANY(%s) AND relkind = 'r' AND relnamespace = to_regnamespace(quote_ident(current_schema))
+    WHERE relname = ANY(?) AND relkind = 'r' AND relnamespace = to_regnamespace(quote_ident(current_schema))
     AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'signoff_sandbox')"""
 
 
-def create_functions(connection: "Connection") -> None:
-    connection.exec_driver_sql(_FUNCTIONS, execution_options={"no_parameters": True})
+def create_functions(sql: Sql) -> None:
+    sql.execute(_FUNCTIONS)
 
 
-def protect(connection: "Connection", tables: Iterable[str]) -> None:
+def protect(sql: Sql, tables: Iterable[str]) -> None:
     """Add the refusing trigger to those of our tables that lack it."""
     protected = list(filter(is_protected, tables))
-    for table in connection.exec_driver_sql(_UNPROTECTED, (protected,)).scalars().all():
-        connection.exec_driver_sql(trigger_statement(table, refuse=True))
+    for (table,) in sql.execute(_UNPROTECTED, (protected,)).fetchall():
+        sql.execute(trigger_statement(table, refuse=True))
 
 
 def trigger_statement(table: str, *, refuse: bool) -> str:

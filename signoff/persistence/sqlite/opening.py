@@ -77,24 +77,21 @@ def version_rows(database: "SqliteDatabase") -> list[str]:
 
 
 def migrate(database: "SqliteDatabase", parts: Collection[str]) -> None:
-    from sqlalchemy import StaticPool, create_engine
-    from sqlalchemy.exc import DBAPIError
-
     from signoff.persistence import migrations
+    from signoff.persistence.migrations.operations import Operations
     from signoff.persistence.sqlite.snapshot import write_snapshot
 
     path = database.path
     backup = Path(f"{path}.{datetime.now(UTC):%Y%m%dT%H%M%S%f}.bak")
     with explained(path), _connect(database, _READERS_SECONDS) as connection:
         try:
-            with create_engine("sqlite://", creator=lambda: connection, poolclass=StaticPool).begin() as transaction:
-                connection.begin()  # with the write lock held, a backup is exactly what gets migrated
-                first = not _version_rows(connection)
-                migrations.migrate(transaction, parts, str(path), lambda: write_snapshot(path, backup))
-        except Exception as error:
+            connection.begin()  # with the write lock held, a backup is exactly what gets migrated
+            first, op = not _version_rows(connection), Operations(connection, sqlite=True)
+            migrations.migrate(op, parts, str(path), sqlite3.Error, lambda: write_snapshot(path, backup))
+            connection.commit()
+        except Exception:
+            connection.rollback()
             backup.unlink(missing_ok=True)  # nothing changed, and each further attempt would leave another copy
-            if isinstance(error, DBAPIError) and error.orig:  # the commit failed
-                raise error.orig from None
             raise
         # Only this once, so that a mode which the owner sets later stands.
         if first and (levels := find_table(database, LEVELS)) and holds_api_key(connection, levels):
