@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from signoff.errors import InvalidInputError
 from signoff.gate import claims, store
-from signoff.gate.approvals.decisions import expire
+from signoff.gate.approvals.expiry import expire
 from signoff.gate.approvals.inbox import Inbox
 from signoff.gate.approvals.rules import Rules, check_rules
 from signoff.gate.config import GateConfig
@@ -226,10 +226,8 @@ class Gate:
 
     def _resume(self, caller: "BareCaller", key: str, tenant: str | None) -> CallResult | list[CallResult]:
         refuse_second_transaction(self.database.location, journal=True)
-        with self.database.read() as sql:
-            several = store.require_request(sql, *check_key(key, tenant)).several
-        results = results_of(self.config, caller.go_on(key, tenant), caller.values, caller.followed)
-        return results if several else results[0]
+        results = results_of(self.config, caller.go_on(*check_key(key, tenant)), caller.values, caller.followed)
+        return results if caller.several else results[0]
 
     def _caller(
         self, loop: asyncio.AbstractEventLoop | None = None, cancelled: Callable[[], bool] = bool

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from signoff.gate import claims, store
 from signoff.gate.records import Asked, Decided, Record
+from signoff.gate.rounds import StoredApproval
 from signoff.persistence.database import Database, Sql
 
 
@@ -40,11 +41,12 @@ class BareHost:
             store.mark_ready(sql, self.round_id)
 
 
-def host_of(round_id: str, thread_id: str | None, run_id: str | None) -> Host:
-    if run_id is None:
-        return BareHost(round_id)
+def host_of(stored: StoredApproval) -> Host:
+    approval = stored.approval
+    if approval.run_id is None:
+        return BareHost(stored.round_id)
     # Any process may decide a run's approval, even one with only a bare gate, so the host is loaded by name.
-    host: Host = import_module("signoff.runs.journal.host").RunHost(thread_id, run_id)
+    host: Host = import_module("signoff.runs.journal.host").RunHost(approval.thread_id, approval.run_id)
     return host
 
 

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from signoff.errors import DatabaseBusyError
 from signoff.gate import store
-from signoff.gate.approvals.decisions import expire
+from signoff.gate.approvals.expiry import expire
 from signoff.gate.changes import Preview
 from signoff.persistence.database import Database
 from signoff.persistence.erasing import CONVERSATION_TABLES, overwrite_erased, pages_of

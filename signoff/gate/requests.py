@@ -8,10 +8,11 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
+from signoff.approvals import Approval
 from signoff.backoff import backoff
 from signoff.errors import AgentPipelineError, DatabaseBusyError
 from signoff.gate import claims, running, store, telling
-from signoff.gate.approvals.decisions import expire
+from signoff.gate.approvals.expiry import read_current
 from signoff.gate.config import GateConfig
 from signoff.gate.hosts import BareHost
 from signoff.gate.keys import results_of
@@ -33,6 +34,8 @@ class BareCaller:
     """One call of `request` or `resume`. It has no reader of events, so most of `Caller` does nothing."""
 
     planner: Planner
+    several: bool
+    """Whether the round that `go_on` found came from `request_all`."""
 
     def __init__(
         self,
@@ -46,13 +49,11 @@ class BareCaller:
         self._config, self._database, self._cancelled = config, config.database, cancelled
         self.followed: dict[str, CallResult] = {}
         """Where each follow-up of the round's calls stands, by its key."""
-        self._find_tool = cache(config.tools.find)
 
     def begin(self, round: Round, digest: str, several: bool, origin: store.Origin | None = None) -> bool:
         """Store a new round and take it as far as it can go. Returns false if it must be read again."""
         for call in round.calls.values():
-            self._find_tool(call.tool)  # before the key is used up, since another process may have the tool
-
+            self._config.tools.find(call.tool)  # before the key is used up, since another process may have the tool
         round.guards = self._config.guards
 
         def insert(sql: Sql, claim: str) -> Round | None:
@@ -76,10 +77,8 @@ class BareCaller:
     def _go_on(self, key: str, tenant: str | None, wait: bool) -> Round:
         deadline = time.monotonic() + WAIT_SECONDS
         for looks in itertools.count(1):
-            expire(self._database)
-            with self._database.read() as sql:
-                request = store.require_request(sql, key, tenant)
-                round = None if request.ready and not request.owner else store.load(sql, request.round_id)
+            request, round = read_current(self._database, partial(_read, key, tenant), _open_approvals)
+            self.several = request.several
             if round is None or not claims.is_live(self._database, request.owner):
                 # A round that is at rest and still `ready` lost its owner just before the release.
                 if round and round.at_rest and not request.ready:
@@ -124,9 +123,7 @@ class BareCaller:
 
     def _advance(self, round: Round) -> None:
         """Raises `StateChangedError` if the round must be read again."""
-        self.planner = Planner(
-            self._config, round, self._config.tools.find_for_preset if round.follows else self._find_tool
-        )
+        self.planner = Planner(self._config, round, cache(self._config.tools.finder(round)))
         while not (round.at_rest or self.stopping):
             plan = self.planner.plan()
             (running.ask if running.must_wait(plan) else running.run)(self, plan)
@@ -171,6 +168,16 @@ def make_follow_ups(
             _log.warning("The follow-up %r did not succeed: %s", key, report.error)
         reports[key] = report
     return reports
+
+
+def _read(key: str, tenant: str | None, sql: Sql) -> tuple[store.Request, Round | None]:
+    """A round that is free to take is left unread, since taking it reads it."""
+    request = store.require_request(sql, key, tenant)
+    return request, None if request.ready and not request.owner else store.load(sql, request.round_id)
+
+
+def _open_approvals(found: tuple[store.Request, Round | None]) -> list[Approval]:
+    return [stored.approval for stored in found[1].open_approvals] if found[1] else []
 
 
 def _take(request: store.Request, sql: Sql, claim: str) -> Round | None:

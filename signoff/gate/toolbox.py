@@ -1,10 +1,11 @@
 """The tools that a gate has, by name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from signoff.errors import InvalidInputError, MissingToolError, NotFoundError
 from signoff.gate.receipts import UNDO
+from signoff.gate.rounds import Round
 from signoff.persistence.database import Database
 
 if TYPE_CHECKING:
@@ -44,6 +45,10 @@ class Toolbox:
             known = f"Its tools are: {', '.join(self._given) or 'none'}."
             raise MissingToolError(f"This gate has no tool {name!r}.", hint=known)
         return self.find_for_preset(name)
+
+    def finder(self, round: Round) -> "Callable[[str], Tool]":
+        """How a round's tools are found. A preset or another tool chose those of a run and of a follow-up."""
+        return self.find_for_preset if round.run_id or round.follows else self.find
 
     def find_for_preset(self, name: str) -> "Tool":
         """As `find`, but a preset may always name a registered or ready-made tool."""

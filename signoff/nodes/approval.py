@@ -19,7 +19,7 @@ from signoff.gate.approvals.answers import (
     is_first_question,
     record_answer,
 )
-from signoff.gate.approvals.decisions import expire
+from signoff.gate.approvals.expiry import expire_among
 from signoff.runs.invocation import Invocation
 
 _RESUME_MAP = "__pregel_resume_map"
@@ -34,7 +34,7 @@ def approval(invocation: Invocation, config: RunnableConfig) -> str | None:
         return None
     log, shown = invocation.log, invocation.shown
     if log.approvals:
-        expire(invocation.database)
+        expire_among(invocation.database, log.open_approvals)
         invocation.refresh()
     if shown:
         unchanged = shown == _open(invocation)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from signoff.errors import AgentPresetResolutionError, InvalidInputError, NotFoundError, ThreadBusyError
 from signoff.events import Event
 from signoff.gate import claims
-from signoff.gate.approvals.decisions import expire
+from signoff.gate.approvals.expiry import expire
 from signoff.gate.approvals.rules import Rules
 from signoff.gate.gate import Gate
 from signoff.gate.toolbox import Toolbox
@@ -232,10 +232,7 @@ class AgentPipeline:
 
     def result(self, run_id: str) -> AgentPipelineResult:
         """One run, by its id."""
-        expire(self.database)
-        with self.database.read() as sql:
-            log = runs.load(sql, run_id)
-        return report(self.database, log)
+        return report(self.database, runs.current_log(self.database, run_id))
 
     def runs(
         self,

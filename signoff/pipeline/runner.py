@@ -11,7 +11,6 @@ from langgraph.types import Durability
 from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
 from signoff.gate import claims
-from signoff.gate.approvals.decisions import expire
 from signoff.gate.records import Decided
 from signoff.graphs.graph import AgentGraph, build_graph
 from signoff.graphs.inputs import NO_MESSAGE
@@ -118,10 +117,8 @@ class Runner:
         return {"messages": [message]}
 
     def _resume(self, thread_id: str, invocation: Invocation) -> dict[str, Any] | None:
-        expire(self._database)
         with self._database.read() as sql:
             run = runs.require_latest(sql, thread_id)
-            waiting = runs.load(sql, run.id) if run.status == "awaiting_approval" else None
         if run.checkpoint_ns and run.status in (*runs.UNFINISHED, "failed"):
             raise InvalidInputError(
                 f"The run on thread {thread_id!r} belongs to a subgraph, so only its parent graph can resume it.",
@@ -129,12 +126,13 @@ class Runner:
                 thread_id=thread_id,
                 run_id=run.id,
             )
+        waiting = runs.current_log(self._database, run.id) if run.status == "awaiting_approval" else None
         if waiting and waiting.open_approvals and not _edited_since_pause(waiting):
             # Entering the graph would only give the same pause a new interrupt id.
             self.resolver.restore(waiting)
             entry.watch(invocation, waiting)
             return None
-        entry.resume(invocation, self.resolver, run)
+        entry.resume(invocation, self.resolver, run, log=waiting)
         return NO_MESSAGE if invocation.claim else None
 
     def _show(self, run_id: str, invocation: Invocation) -> dict[str, Any]:

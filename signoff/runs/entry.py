@@ -11,7 +11,6 @@ from langgraph.errors import GraphBubbleUp
 from signoff import events
 from signoff.errors import AgentPipelineError, AgentPresetResolutionError, NotAllowedError, ThreadBusyError
 from signoff.gate import claims, store as rounds
-from signoff.gate.approvals.decisions import expire
 from signoff.gate.claims import StateChangedError
 from signoff.runs.invocation import Invocation
 from signoff.runs.journal import lifecycle, queued, runs, tenants, views
@@ -44,9 +43,9 @@ def begin(
     database = invocation.database
     run.owner = invocation.claim = claims.new_claim(database)
     with database.write() as sql:
-        if waiting := runs.next_queued(sql, run.thread_id):
-            raise _in_the_way(run, waiting)
-        for other in runs.unfinished(sql, run.thread_id):
+        for other in reversed(runs.under_way(sql, run.thread_id)):
+            if other.status == "queued":
+                raise _in_the_way(run, other)
             if run.checkpoint_ns not in ("", other.checkpoint_ns) and _side_by_side(run, other):
                 continue
             if not replace or other.tenant != run.tenant or claims.is_live(database, other.owner):
@@ -82,14 +81,21 @@ def _side_by_side(run: Run, other: Run) -> bool:
     return not other.checkpoint_ns or other.parent_checkpoint == run.parent_checkpoint
 
 
-def resume(invocation: Invocation, resolver: Resolver, run: Run, resolved: ResolvedPreset | None = None) -> None:
-    """Claim an unfinished or failed run. Any other is only joined, so that the graph reports it and does nothing."""
+def resume(
+    invocation: Invocation,
+    resolver: Resolver,
+    run: Run,
+    resolved: ResolvedPreset | None = None,
+    log: RunLog | None = None,
+) -> None:
+    """Claim an unfinished or failed run. Any other is only joined, so that the graph reports it and does nothing.
+
+    `log` is its `current_log`, if the caller has just read that.
+    """
     database = invocation.database
     if claims.is_live(database, run.owner):
         raise run.busy()
-    expire(database)
-    with database.read() as sql:
-        log = runs.load(sql, run.id)
+    log = log or runs.current_log(database, run.id)
     if log.run.status not in (*runs.UNFINISHED, "failed") or log.start.pruned:
         return watch(invocation, log)
     try:
@@ -101,10 +107,10 @@ def resume(invocation: Invocation, resolver: Resolver, run: Run, resolved: Resol
         raise
     claim = invocation.claim = claims.new_claim(database)
     with database.write() as sql:
-        lifecycle.take(sql, run, claim)
-        log = runs.load(sql, run.id)
+        log.apply(lifecycle.take(sql, run, claim))
+        log = runs.reload(sql, log)
     watch(invocation, log)
-    invocation.follow_up(call.result for call in log.calls.values())  # those that a crash has left
+    invocation.follow_up(call.result for call in log.round)  # those that a crash has left
 
 
 def watch(invocation: Invocation, log: RunLog) -> None:
@@ -157,8 +163,10 @@ def _give_up_claim(invocation: Invocation, claim: str, error: BaseException | No
 def _release(invocation: Invocation, error: BaseException | None) -> None:
     # After a fault the checkpoint may lack the pause, so the run is left for recovery to pause it properly.
     fault = isinstance(error, Exception) and not isinstance(error, AgentPipelineError | GraphBubbleUp)
-    with suppress(StateChangedError), invocation.writing() as sql:
-        lifecycle.release(sql, invocation.log, may_pause=not fault)
+    with suppress(StateChangedError):
+        with invocation.writing() as sql:
+            pause = lifecycle.release(sql, invocation.log, may_pause=not fault)
+        invocation.committed([pause] if pause else [])
     invocation.refresh()
 
 

@@ -191,7 +191,7 @@ class Invocation:
     def refresh(self) -> None:
         """Take in what others wrote: decisions, late results, a cancellation."""
         with self.database.read() as sql:
-            fresh = runs.load(sql, self.log.run.id)
+            fresh = runs.reload(sql, self.log)
         known = {entry.seq for entry in self.log.entries}
         self.log.run, self.log.approvals, self._planner, self._plan = fresh.run, fresh.approvals, None, None
         for entry in fresh.entries:

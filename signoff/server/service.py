@@ -10,7 +10,7 @@ from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from signoff.gate.approvals.decisions import expire
+from signoff.gate.approvals.expiry import expire
 from signoff.persistence.database import Sql
 from signoff.pipeline.pipeline import AgentPipeline
 from signoff.runs.jobs import for_workers

@@ -11,7 +11,7 @@ import psycopg
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 
 from signoff.errors import InvalidInputError
-from signoff.gate.approvals.decisions import expire
+from signoff.gate.approvals.expiry import expire
 from signoff.logs import get_logger
 from signoff.pipeline.pipeline import AgentPipeline
 from signoff.runs.jobs import engine_for_dbos, for_workers, prepare_queue

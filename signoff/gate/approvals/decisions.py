@@ -10,11 +10,12 @@ from signoff.approvals import Approval, ApprovalState, Decision
 from signoff.encoding import clean
 from signoff.errors import ApprovalClosedError, InvalidInputError, NotAllowedError, StaleApprovalError
 from signoff.gate.approvals import store as approvals
+from signoff.gate.approvals.expiry import current, expire_if_due
 from signoff.gate.approvals.policies import satisfies
 from signoff.gate.config import GateConfig
-from signoff.gate.hosts import Host, host_of, locked
+from signoff.gate.hosts import host_of, locked
 from signoff.gate.rounds import StoredApproval
-from signoff.persistence.database import Database, Sql
+from signoff.persistence.database import Sql
 
 if TYPE_CHECKING:
     from signoff.gate.approvals.edits import Edit
@@ -39,9 +40,7 @@ class GivenDecision:
 def record_decisions(config: GateConfig, answers: Sequence[GivenDecision]) -> list[Approval]:
     """Record all of these or none. Returns each approval as it then stands, or the one that replaced it."""
     database = config.database
-    expire(database)
-    with database.read() as sql:
-        found = [approvals.get(sql, given.approval_id) for given in answers]
+    found = [current(database, given.approval_id) for given in answers]
     edits: list[Edit | None] = []
     for stored, given in zip(found, answers, strict=True):
         _check(stored.approval, given)
@@ -53,29 +52,9 @@ def record_decisions(config: GateConfig, answers: Sequence[GivenDecision]) -> li
             from signoff.gate.approvals.edits import check_edit
 
             edits.append(check_edit(config, stored, given.args))
-    with locked(database, map(_host, found)) as sql:
-        ids = [_record(sql, given, edit) for given, edit in zip(answers, edits, strict=True)]
+    with locked(database, map(host_of, found)) as sql:
+        ids = [_record(sql, *each) for each in zip(found, answers, edits, strict=True)]
         return [approvals.get(sql, approval_id).approval for approval_id in ids]
-
-
-def expire(database: Database) -> None:
-    """Close the open approvals whose time is up. Whoever looks first does it, so expiry needs no running process."""
-    with database.read() as sql:
-        due = approvals.overdue(sql)
-    if due:
-        with locked(database, map(_host, due)) as sql:
-            for stored in due:
-                _expire_if_due(sql, approvals.get(sql, stored.approval.id), datetime.now(UTC))
-
-
-def _host(stored: StoredApproval) -> Host:
-    return host_of(stored.round_id, stored.approval.thread_id, stored.approval.run_id)
-
-
-def _expire_if_due(sql: Sql, stored: StoredApproval, now: datetime) -> None:
-    approval = stored.approval
-    if approval.state == "open" and approval.expires_at and approval.expires_at <= now:
-        _host(stored).record(sql, approvals.decide(sql, approval, "expired"))
 
 
 def _check(approval: Approval, given: GivenDecision) -> None:
@@ -106,11 +85,12 @@ def _check(approval: Approval, given: GivenDecision) -> None:
         raise StaleApprovalError(message, hint="Look at it again before deciding.", **ids)
 
 
-def _record(sql: Sql, given: GivenDecision, edit: "Edit | None") -> str:
+def _record(sql: Sql, stored: StoredApproval, given: GivenDecision, edit: "Edit | None") -> str:
     now = datetime.now(UTC)
-    stored = approvals.get(sql, given.approval_id)
-    approval, host = stored.approval, _host(stored)
-    _expire_if_due(sql, stored, now)
+    if stored.approval.quorum > 1:  # it may have gained a vote. Any other can only have closed, which `decide` finds
+        stored = approvals.get(sql, stored.approval.id)
+    approval, host = stored.approval, host_of(stored)
+    expire_if_due(sql, stored, now)
     _check(approval, given)
     decision = Decision(
         verdict="edit" if edit else given.verdict,
@@ -133,5 +113,5 @@ def _record(sql: Sql, given: GivenDecision, edit: "Edit | None") -> str:
     host.record(sql, approvals.insert(sql, edit.stored))
     if edit.seen:
         with suppress(NotAllowedError, InvalidInputError):  # the editor may have no vote under the new policy
-            _record(sql, replace(given, approval_id=new.id, args=None, digest=new.digest), None)
+            _record(sql, edit.stored, replace(given, approval_id=new.id, args=None, digest=new.digest), None)
     return new.id

@@ -32,9 +32,7 @@ def check_edit(config: GateConfig, stored: StoredApproval, args: dict[str, Any])
         raise InvalidInputError(f"Edited arguments must be a dict of all the arguments, not {args!r}.", **ids)
     with config.database.read() as sql:
         round = store.load(sql, stored.round_id)
-    planner = Planner(
-        config, round, config.tools.find_for_preset if round.run_id or round.follows else config.tools.find
-    )
+    planner = Planner(config, round, config.tools.finder(round))
     for guard in round.guards.split():
         config.require(guard, round.guards)
     call, given = round.calls[stored.call_key], dumps(args)

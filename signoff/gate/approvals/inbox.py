@@ -7,7 +7,8 @@ from typing import Any
 from signoff.approvals import Approval
 from signoff.errors import InvalidInputError
 from signoff.gate.approvals import store as approvals
-from signoff.gate.approvals.decisions import GivenDecision, expire, record_decisions
+from signoff.gate.approvals.decisions import GivenDecision, record_decisions
+from signoff.gate.approvals.expiry import current, read_current
 from signoff.gate.config import GateConfig
 from signoff.limits import check_id, check_page
 
@@ -42,9 +43,7 @@ class Inbox:
 
     def get(self, id: str) -> Approval:
         """One approval, or `NotFoundError`."""
-        expire(self._database)
-        with self._database.read() as sql:
-            return approvals.get(sql, id).approval
+        return current(self._database, id).approval
 
     def approve(
         self,
@@ -85,9 +84,7 @@ class Inbox:
     def _page(self, *, limit: int | None, **filters: Any) -> list[Approval]:
         if limit is not None:
             check_page(limit)
-        expire(self._database)
-        with self._database.read() as sql:
-            return approvals.page(sql, limit=limit, **filters)
+        return read_current(self._database, partial(approvals.page, limit=limit, **filters), iter)
 
 
 def _voter(by: str, roles: Collection[str]) -> dict[str, Any]:

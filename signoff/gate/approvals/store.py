@@ -39,7 +39,7 @@ _SELECT = f"""SELECT {", ".join(f"a.{column}" for column in _COLUMNS)}, r.key, r
             WHEN a.state != 'approved' THEN NULL
             WHEN EXISTS ({_SAME_ROUND} AND b.call_key = a.call_key AND b.seq > a.seq) THEN {_ASKED_AGAIN}
             WHEN c.outcome IS NULL AND EXISTS ({_SAME_ROUND} AND b.state = 'open') THEN {_OTHERS_OPEN}
-        END
+        END, EXISTS (SELECT 1 FROM signoff_decisions d WHERE d.approval_id = a.id)
     FROM signoff_approvals a LEFT JOIN signoff_rounds r ON r.id = a.round_id
     LEFT JOIN signoff_calls c ON c.round_id = a.round_id AND c.key = a.call_key"""
 _IDS_AT_ONCE = 500
@@ -48,9 +48,9 @@ _IDS_AT_ONCE = 500
 def select(sql: Sql, clause: str, parameters: Sequence[Any]) -> list[StoredApproval]:
     """The approvals that a `WHERE ... ORDER BY ...` clause over `a` picks."""
     rows = sql.execute(f"{_SELECT} {clause}", parameters).fetchall()
-    decisions = _decisions(sql, [row[0] for row in rows])
+    decisions = _decisions(sql, [row[0] for row in rows if row[-1]])
     found = []
-    for row in rows:
+    for *row, _ in rows:
         *plain, follow_ups, round_id, call_key, args, given_args, stored_preview, key, request = row[:-6]
         preview = Preview.from_json(stored_preview) if stored_preview else None
         fields = dict(zip(_COLUMNS, plain, strict=False))

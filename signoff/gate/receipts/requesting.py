@@ -6,7 +6,7 @@ from typing import Any
 
 from signoff.errors import InvalidInputError
 from signoff.gate import store as rounds
-from signoff.gate.approvals.decisions import expire
+from signoff.gate.approvals.expiry import expire
 from signoff.gate.config import GateConfig
 from signoff.gate.keys import new_round, request_digest
 from signoff.gate.receipts import UNDO, store

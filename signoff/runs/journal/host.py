@@ -28,7 +28,7 @@ class RunHost:
         if isinstance(record, Asked | Decided):
             *outer, _ = waiting = lineage(self.run_id)
             for run_id in waiting if isinstance(record, Decided) else ():
-                mark_ready(sql, run_id)
+                _mark_ready(sql, run_id)
             for run_id in outer:  # the runs that called this one wait for its approvals too
                 entries.append(sql, self.thread_id, run_id, record)
         return entries.append(sql, self.thread_id, self.run_id, record)
@@ -49,15 +49,13 @@ def run_row(run_id: str) -> OwnedRow:
     return OwnedRow("signoff_runs", lineage(run_id)[0])
 
 
-def mark_ready(sql: Sql, run_id: str) -> None:
-    """Keep the flag by which recovery finds decided runs without reading every paused one.
+NONE_OPEN = """NOT EXISTS (
+    SELECT 1 FROM signoff_approvals a WHERE a.thread_id = signoff_runs.thread_id AND a.state = 'open'
+    AND substr(a.run_id || '_', 1, length(signoff_runs.id) + 1) = signoff_runs.id || '_')"""
+"""A condition on a run's row: neither it nor one of its inner runs has an open approval."""
 
-    The open approvals of its inner runs count too.
-    """
-    sql.execute(
-        """UPDATE signoff_runs SET ready = CASE WHEN status = 'awaiting_approval' AND NOT EXISTS (
-            SELECT 1 FROM signoff_approvals a WHERE a.thread_id = signoff_runs.thread_id AND a.state = 'open'
-            AND substr(a.run_id || '_', 1, length(signoff_runs.id) + 1) = signoff_runs.id || '_'
-        ) THEN 1 ELSE 0 END WHERE id = ?""",
-        (run_id,),
-    )
+
+def _mark_ready(sql: Sql, run_id: str) -> None:
+    """Keep the flag by which recovery finds decided runs without reading every paused one."""
+    ready = f"CASE WHEN status = 'awaiting_approval' AND {NONE_OPEN} THEN 1 ELSE 0 END"
+    sql.execute(f"UPDATE signoff_runs SET ready = {ready} WHERE id = ?", (run_id,))

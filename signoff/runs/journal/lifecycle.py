@@ -10,7 +10,7 @@ from signoff.identifiers import stamp
 from signoff.persistence.database import Sql
 from signoff.runs.journal import runs, tenants
 from signoff.runs.journal.entries import Entry
-from signoff.runs.journal.host import inner_id, mark_ready, run_row
+from signoff.runs.journal.host import NONE_OPEN, inner_id, run_row
 from signoff.runs.journal.log import Run, RunLog
 from signoff.runs.journal.records import End, Pause, Resume, Start
 
@@ -53,14 +53,12 @@ def take(sql: Sql, run: Run, claim: str) -> Entry[Resume]:
     return run.host.record(sql, Resume())
 
 
-def release(sql: Sql, log: RunLog, *, may_pause: bool) -> None:
+def release(sql: Sql, log: RunLog, *, may_pause: bool) -> Entry[Pause] | None:
     """Let go of an unfinished run, which is paused if one of its calls was asked about."""
     paused = may_pause and any(map(log.asked_for, log.unanswered))
-    status = "awaiting_approval" if paused else "running"
-    sql.execute("UPDATE signoff_runs SET owner = NULL, status = ? WHERE id = ?", (status, log.run.id))
-    mark_ready(sql, log.run.id)
-    if paused:
-        log.run.host.record(sql, Pause())
+    status, ready = ("awaiting_approval", f"CASE WHEN {NONE_OPEN} THEN 1 ELSE 0 END") if paused else ("running", "0")
+    sql.execute(f"UPDATE signoff_runs SET owner = NULL, status = ?, ready = {ready} WHERE id = ?", (status, log.run.id))
+    return log.run.host.record(sql, Pause()) if paused else None
 
 
 def end(sql: Sql, log: RunLog, ending: End) -> Entry[End]:

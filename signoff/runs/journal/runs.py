@@ -8,10 +8,11 @@ from typing import Any
 from signoff.errors import NotFoundError
 from signoff.gate import store as rounds
 from signoff.gate.approvals import store as approvals
+from signoff.gate.approvals.expiry import read_current
 from signoff.gate.records import Asked
 from signoff.gate.rounds import Round
 from signoff.identifiers import stamp
-from signoff.persistence.database import Sql
+from signoff.persistence.database import Database, Sql
 from signoff.runs.journal import entries
 from signoff.runs.journal.log import Run, RunLog
 from signoff.runs.journal.records import End, Pause, Resume, Start
@@ -50,6 +51,21 @@ def load(sql: Sql, run_id: str) -> RunLog:
     return RunLog(run, found, [*stored, *(approvals.get(sql, inner) for inner in asked if inner not in own)])
 
 
+def current_log(database: Database, run_id: str) -> RunLog:
+    """`load`, once any of the run's approvals whose time is up has been closed."""
+    return read_current(database, lambda sql: load(sql, run_id), lambda log: log.open_approvals)
+
+
+def reload(sql: Sql, log: RunLog) -> RunLog:
+    """The run as it is now. Whatever happens to its calls and approvals adds an entry, so a count tells if any did."""
+    query = f"SELECT (SELECT count(*) FROM signoff_journal WHERE run_id = ?), {COLUMNS} FROM signoff_runs WHERE id = ?"
+    for count, *row in sql.execute(query, (log.run.id, log.run.id)).fetchall():
+        if count == len(log.entries):
+            log.run = Run(*row)
+            return log
+    return load(sql, log.run.id)
+
+
 def _covers(found: list[entries.Entry[object]], run: Run) -> bool:
     """False if the run paused or ended after its entries were read: it would show no approval, or no answer."""
     mark = next((entry.record for entry in reversed(found) if isinstance(entry.record, Resume | Pause | End)), None)
@@ -79,6 +95,14 @@ def next_queued(sql: Sql, thread_id: str) -> Run | None:
     return next(iter(select(sql, "WHERE thread_id = ? AND status = 'queued' ORDER BY seq LIMIT 1", (thread_id,))), None)
 
 
+def under_way(sql: Sql, thread_id: str) -> list[Run]:
+    """`unfinished` and then `next_queued`, at one moment, so that a run which is starting is not missed."""
+    clause = f"""WHERE seq IN (
+        SELECT seq FROM signoff_runs WHERE thread_id = ? AND status IN {UNFINISHED} AND parent_id IS NULL
+        UNION ALL SELECT min(seq) FROM signoff_runs WHERE thread_id = ? AND status = 'queued')"""
+    return sorted(select(sql, clause, (thread_id, thread_id)), key=lambda run: run.status == "queued")
+
+
 def latest(sql: Sql, thread_id: str) -> Run | None:
     """The thread's unfinished run, or else its last that is not queued."""
     clause = "WHERE thread_id = ? AND status != 'queued' AND parent_id IS NULL ORDER BY seq DESC LIMIT 1"
@@ -87,9 +111,7 @@ def latest(sql: Sql, thread_id: str) -> Run | None:
 
 def require_latest(sql: Sql, thread_id: str) -> Run:
     """The thread's unfinished run, or else its next queued one, or else its last."""
-    waiting = next_queued(sql, thread_id)  # first, so that a run which starts between the two reads is not missed
-    run = latest(sql, thread_id)
-    run = run if run and run.status in UNFINISHED else waiting or run
+    run = next(iter(under_way(sql, thread_id)), None) or latest(sql, thread_id)
     if run is None:
         hint = "Check the thread's id and the database."
         raise NotFoundError(f"Thread {thread_id!r} has no runs in this database.", hint=hint, thread_id=thread_id)
