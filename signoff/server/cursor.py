@@ -2,8 +2,8 @@
 
 A live run and the journal give different events for the same run. A live run sends text in pieces and starts parallel
 calls together, while the journal has whole texts and one call at a time. A client may start on one and reconnect to the
-other. So an id has three parts: the last journal entry, the length and checksum of the reasoning and text received
-since, and the tool calls that have started and not ended.
+other. So an id has three parts: the last journal entry's position in the thread with a checksum of its run, the length
+and checksum of the reasoning and text received since, and the tool calls that have started and not ended.
 
 For example, a client gets "Hel" after entry 7 and disconnects. When it comes back, the journal has the whole step, with
 "Hello". The first three characters match the checksum, so only "lo" is sent. If a crash made the model answer again
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from signoff.errors import InvalidInputError
 from signoff.events import Event, Reasoning, RunEnd, RunError, StepEnd, StepStart, Text, ToolEnd, ToolStart
 
-_ID = re.compile(r"([0-9]{1,18})(?:\.s((?:-[0-9a-f]{1,8}){4}))?((?:\.c[0-9a-f]{1,8})*)")
+_ID = re.compile(r"([0-9]{1,18})(\.r[0-9a-f]{1,8})?(?:\.s((?:-[0-9a-f]{1,8}){4}))?((?:\.c[0-9a-f]{1,8})*)")
 
 
 class _Seen(NamedTuple):
@@ -38,12 +38,12 @@ class Cursor:
         parts = _ID.fullmatch(last_id or "0")
         if parts is None:
             raise InvalidInputError(f"{last_id!r:.80} is not an event's id.", hint="Send the last `id` as it came.")
-        self.seq = int(parts[1])
+        self.seq, self._run = int(parts[1]), parts[2] or ""
         self._step: dict[str, _Seen] = {}
-        if parts[2]:
-            numbers = [int(number, 16) for number in parts[2].split("-")[1:]]
+        if parts[3]:
+            numbers = [int(number, 16) for number in parts[3].split("-")[1:]]
             self._step = {"reasoning": _Seen(*numbers[:2]), "text": _Seen(*numbers[2:])}
-        self._calls = parts[3].split(".c")[1:]
+        self._calls = parts[4].split(".c")[1:]
         self._held_start: StepStart | None = None
         """The start of a step that the client has partly seen. It is held until we know how much of the step is new."""
         self._held: list[Text | Reasoning] = []
@@ -51,7 +51,11 @@ class Cursor:
 
     def __str__(self) -> str:
         step = "".join(f"-{seen.length:x}-{seen.checksum:x}" for seen in self._step.values())
-        return f"{self.seq}{step and '.s'}{step}" + "".join(f".c{call}" for call in self._calls)
+        return f"{self.seq}{self._run}{step and '.s'}{step}" + "".join(f".c{call}" for call in self._calls)
+
+    def is_in(self, run_id: str) -> bool:
+        """Whether the last entry that the client saw may be one of this run. A bare `seq` names no run."""
+        return self._run in ("", f".r{_checksum(run_id)}")
 
     def advance(self, event: Event) -> Iterator[Event]:
         """Take an event that follows `seq`, and yield what is new to the client. The cursor moves before each yield."""
@@ -90,12 +94,17 @@ class Cursor:
         elif isinstance(event, StepEnd | RunEnd | RunError) and event.seq:
             self._step = {}
         elif isinstance(event, ToolStart | ToolEnd):
-            call = f"{zlib.crc32(event.call_id.encode()):x}"
+            call = _checksum(event.call_id)
             if isinstance(event, ToolEnd):
                 self._calls = [other for other in self._calls if other != call]
             elif call in self._calls:
                 return
             else:
                 self._calls.append(call)
-        self.seq = event.seq or self.seq
+        if event.seq:
+            self.seq, self._run = event.seq, f".r{_checksum(event.run_id)}"
         yield event
+
+
+def _checksum(name: str) -> str:
+    return f"{zlib.crc32(name.encode()):x}"

@@ -54,7 +54,7 @@ class Dispatcher:
         """By thread id, the least recently updated first."""
         self._pipeline, self._database, self._wakeups = pipeline, for_workers(pipeline.database), wakeups
 
-    def submit(self, apid: str, text: str, thread_id: str, user: User, input_key: str | None) -> tuple[str, int]:
+    def submit(self, apid: str, text: str, thread_id: str, user: User, input_key: str) -> tuple[str, int]:
         """Queue a turn, unless the thread is busy. Returns the run's id, and the thread's last entry before the run."""
         with self._database.read() as sql:
             for run in filter(None, [runs.next_queued(sql, thread_id), *runs.unfinished(sql, thread_id)]):

@@ -31,7 +31,7 @@ class Launcher:
         self._pipeline, self._wakeups, self._on_pause = pipeline, wakeups, on_pause
         self._tasks: set[asyncio.Task[bool]] = set()
 
-    async def start(self, agent: Agent, text: str, thread_id: str, user: User, input_key: str | None) -> Batches:
+    async def start(self, agent: Agent, text: str, thread_id: str, user: User, input_key: str) -> Batches:
         """Begin a turn, and return its events up to its first pause or its end. If it cannot begin, raise."""
         turn = self._pipeline.runner.new(
             agent.resolved, text, thread_id, Requester.checked(**user.requester), input_key

@@ -7,10 +7,11 @@ in any servers, one begins the run. The other finds the thread busy, looks again
 from typing import NamedTuple
 
 from signoff.errors import InvalidInputError
-from signoff.identifiers import fingerprint
+from signoff.identifiers import fingerprint, new_id
 from signoff.limits import check_message
 from signoff.persistence.database import Database
 from signoff.runs.journal import queued, runs
+from signoff.runs.journal.owners import SERVED
 from signoff.server.schemas import Message
 
 
@@ -21,8 +22,8 @@ class Sent(NamedTuple):
     after: int
 
 
-def input_key(header: str) -> str:
-    return fingerprint(["idempotency-key", header])
+def input_key(header: str | None) -> str:
+    return SERVED + (fingerprint(["idempotency-key", header]) if header else new_id())
 
 
 def find(database: Database, thread_id: str, key: str, message: Message) -> Sent | None:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from signoff.persistence.database import Database, Rows, Sql
 from signoff.persistence.parts import OUR_TABLES
+from signoff.runs.journal.owners import is_owners
 
 _WITH_TENANT = (
     *("signoff_threads", "signoff_runs", "signoff_bills"),
@@ -31,6 +32,8 @@ _WITH_PARENT = {
     "signoff_receipt_index": ("receipt", "signoff_receipts", "seq"),
 }
 """Tables whose rows are seen with a row of another: the column that names that row, its table, and its key."""
+_TAKEN = "taken_ids"
+"""Every thread id that someone of this name has taken. It only leads the planner to the rows worth testing."""
 
 
 class Scope(NamedTuple):
@@ -68,25 +71,28 @@ def _narrow(statement: str, schema: str, scope: Scope) -> tuple[str, list[str]]:
     if unknown := named.difference(_WITH_TENANT, _WITH_PARENT):
         raise RuntimeError(f"{__name__} has no rule for who may see the rows of {', '.join(sorted(unknown))}.")
     named |= {parent for table, (_, parent, _) in _WITH_PARENT.items() if table in named}
-    named |= {"signoff_threads"} if scope.owner else set()
     views, values = [], []
+    if scope.owner:
+        named.add("signoff_threads")
+        views, values = [f"{_TAKEN} AS (SELECT thread_id FROM {schema}signoff_threads WHERE owner = ?)"], [scope.owner]
     for table in (*_WITH_TENANT, *_WITH_PARENT):  # a view can use only those before it
         if table in named:
-            condition, given = _condition(table, scope, on_sqlite=bool(schema))
+            condition, given = _condition(table, scope, schema)
             views.append(f"{table} AS NOT MATERIALIZED (SELECT * FROM {schema}{table} t WHERE {condition})")
             values += given
     return f"WITH {', '.join(views)} {statement}" if views else statement, values
 
 
-def _condition(table: str, scope: Scope, *, on_sqlite: bool) -> tuple[str, list[str]]:
+def _condition(table: str, scope: Scope, schema: str) -> tuple[str, list[str]]:
     if table in _WITH_PARENT:
         column, parent, key = _WITH_PARENT[table]
         return f"EXISTS (SELECT 1 FROM {parent} p WHERE p.{key} = t.{column})", []
     condition, values = ("t.tenant = ?", [scope.tenant]) if scope.tenant else ("coalesce(t.tenant, '') = ''", [])
-    if on_sqlite:  # which has no statistics, and would look for one thread through the index of its whole tenant
+    if schema:  # SQLite has no statistics, and would look for one thread through the index of its whole tenant
         condition = f"likely({condition})"
     if scope.owner is None:
         return condition, values
     if table == "signoff_threads":
-        return f"{condition} AND t.owner = ?", [*values, scope.owner]
-    return f"{condition} AND t.thread_id IN (SELECT thread_id FROM signoff_threads)", values
+        return f"{condition} AND t.owner = ? AND {is_owners('t.thread_id', schema)}", [*values, scope.owner]
+    own = "EXISTS (SELECT 1 FROM signoff_threads o WHERE o.thread_id = t.thread_id)"
+    return f"{condition} AND t.thread_id IN (SELECT thread_id FROM {_TAKEN}) AND {own}", values

@@ -11,7 +11,6 @@ import json
 import re
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from fastapi import HTTPException, Request
 from fastapi.responses import StreamingResponse
@@ -24,6 +23,7 @@ from signoff.gate import claims
 from signoff.persistence.database import Sql
 from signoff.runs.journal import runs
 from signoff.server.cursor import Cursor
+from signoff.server.numbering import Numbering
 from signoff.server.relay import Batches, Relay
 from signoff.server.schemas import InboxChanged
 from signoff.server.service import Service
@@ -87,9 +87,16 @@ class EventStream(StreamingResponse):
             return False
 
 
-async def frames(batches: Batches, cursor: Cursor, thread: NamedThread) -> AsyncIterator[str]:
+async def frames(service: Service, batches: Batches, cursor: Cursor, thread: NamedThread) -> AsyncIterator[str]:
+    numbering = Numbering()
+
+    def number(batch: list[Event]) -> list[Event]:
+        with service.database.read() as sql:
+            return numbering.apply(sql, batch)
+
     async for batch in batches:
-        unseen = (each for event in thread.shown(batch) for each in cursor.advance(event))
+        numbered = await off_loop(number, batch) if any(event.seq for event in batch) else batch
+        unseen = (each for event in thread.shown(numbered) for each in cursor.advance(event))
         new = (f"id: {cursor}\ndata: {each.model_dump_json()}\n\n" for each in unseen)
         yield _BREAKS.sub(lambda found: f"\\u{ord(found[0]):04x}", "".join(new))
 
@@ -140,26 +147,29 @@ async def _is_current(service: Service, thread_id: str, relay: Relay) -> bool:
     return False
 
 
-async def until_deleted(
-    service: Service, thread: NamedThread, run_id: str, chunks: AsyncIterator[str]
-) -> AsyncIterator[str]:
-    """End a stream with the event `deleted` once its thread is. It looks for a run, since the id may be used again."""
+async def while_kept(service: Service, run_id: str, batches: Batches) -> Batches:
+    """Raise `NotFoundError` once this run is deleted, and before any event of a later conversation under its id."""
 
-    def exists() -> bool:
+    def check() -> None:
         with service.database.read() as sql:
-            return runs.exists(sql, run_id)
+            runs.get(sql, run_id)
 
-    checked = time.monotonic()
-    with suppress(NotFoundError):  # it was deleted in the middle of a read
+    known, checked = {run_id}, time.monotonic()
+    async for batch in batches:
+        run_ids = {event.run_id for event in batch}
+        if not run_ids <= known or time.monotonic() - checked >= _POLL_SECONDS:
+            await off_loop(check)
+            known, checked = run_ids or known, time.monotonic()
+        yield batch
+
+
+async def until_deleted(thread: NamedThread, chunks: AsyncIterator[str]) -> AsyncIterator[str]:
+    """End a stream with the event `deleted` if its thread is."""
+    try:
         async for chunk in chunks:
-            if time.monotonic() - checked >= _POLL_SECONDS:
-                checked = time.monotonic()
-                if not await off_loop(exists):
-                    break
             yield chunk
-        else:
-            return
-    yield f"event: deleted\ndata: {json.dumps({'type': 'thread_deleted', 'thread_id': thread.name})}\n\n"
+    except NotFoundError:
+        yield f"event: deleted\ndata: {json.dumps({'type': 'thread_deleted', 'thread_id': thread.name})}\n\n"
 
 
 async def run_events(service: Service, thread_id: str, run_id: str, after: int) -> Batches:

@@ -26,7 +26,8 @@ from langgraph.types import Command
 from signoff import AgentPipeline, CustomerManager, ToolContext, open_database
 from signoff.persistence.migrations import checkpoints
 from signoff.persistence.parts import PARTS
-from signoff.server import deliveries
+from signoff.server import deliveries, ownership
+from signoff.server.scope import Scope, reading
 from signoff.testing import ScriptedModel
 from tests.conftest import DATA
 from tests.data import dumps
@@ -88,6 +89,13 @@ def test_the_webhook_repeats_no_accepted_notice_and_tells_nothing_of_old_approva
     [refused] = app.approvals.pending(thread_id="paused")
     deliveries.add_new(app.pipeline.database, "webhook", closed_too=True)
     assert deliveries.claim_due(app.pipeline.database, "webhook", 100) == [(refused.id, 0, 0)]
+
+
+def test_threads_keep_their_owners(app):
+    app.saver.conn.execute("INSERT INTO signoff_threads VALUES ('paused', 'sam')")
+    app.saver.conn.commit()
+    with reading(app.pipeline.database, Scope(owner="sam")) as sql:
+        assert [(each.thread_id, each.owner) for each in ownership.page(sql, limit=9)] == [("paused", "sam")]
 
 
 def test_paused_approved_and_uncertain_runs_go_on(app):

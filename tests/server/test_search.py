@@ -37,6 +37,21 @@ def test_words_are_found_in_any_case_and_order(mei, pipeline):
             assert {each["thread_id"] for each in mei.items(path, search=search)} == set(expected), (path, search)
 
 
+def test_a_short_word_finds_a_whole_id_and_no_piece_of_one(mei, person, pipeline):
+    threads = ("42", "a942f7c1e0", "other")
+    runs = [pipeline.agent("bank").run(text, t) for t, text in zip(threads, ("hi", "hi", "order 942"), strict=True)]
+    acme = person("kim", tenant="acme")
+    acme.say("42", "hi")
+
+    def found(search, client=mei):
+        return [each["thread_id"].partition("~")[0] for each in client.items("/api/runs", search=search)]
+
+    assert found("942") == ["other"]
+    assert found("42 hi") == ["42", "42"] and found("42", acme) == ["42"]
+    assert found("A942F7C1") == found(runs[1].run_id) == found(runs[1].run_id[-8:]) == ["a942f7c1e0"]
+    assert found(runs[1].run_id[-7:]) == []
+
+
 def test_a_conversation_is_found_by_words_of_several_messages(sam, person):
     for text in ("Émile called", "about the teapot", "thanks"):
         sam.say("t", text)

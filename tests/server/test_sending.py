@@ -44,14 +44,14 @@ def test_a_stream_shows_a_stop_and_the_next_turn_while_the_old_tool_is_still_at_
         assert types(until(stream, "run_end"))[0] == "run_start"
 
 
-def test_a_deleted_turn_is_not_replayed_from_the_servers_memory(sam, pipeline):
+def test_a_deleted_turn_is_not_replayed_from_the_servers_memory(sam, mei, pipeline):
     gates["private"] = threading.Event()
     with sam.start("t", 'look {"name": "private"}') as response:
         until(frames(response), "tool_start")
     pipeline.cancel("t")
     pipeline.delete_thread("t")
     pipeline.agent("bank").run("hello", "t")
-    assert "private" not in repr(sam.events("t"))
+    assert "private" not in repr(mei.events("t"))
 
 
 def test_a_message_that_is_sent_again_runs_once(sam, pipeline):

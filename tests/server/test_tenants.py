@@ -5,13 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fastapi.testclient import TestClient
+from langgraph.graph import START, MessagesState, StateGraph
 
 from signoff import InvalidInputError, open_database
 from signoff.persistence.parts import OUR_TABLES
+from signoff.runs.journal.history import add_messages
 from signoff.server import User, create_app
 from signoff.server.scope import Scope, _narrow, reading
 from signoff.server.tokens import revoke_tokens
-from tests.server.harness import PAY, eventually, frames, payments
+from tests.server.harness import PAY, eventually, frames, payments, types, until
 
 SHARED = "It holds nothing of any tenant's."
 LIST = "It gives the caller's own, whatever the filters name."
@@ -158,6 +160,66 @@ def test_two_tenants_use_one_thread_id_without_noticing(person, mei, pipeline, l
     for client in (acme, globex):  # a deleted thread's spending stays, and stays its tenant's
         assert [(row["key"], row["steps"]) for row in client.get("/api/usage?by=thread").json()] == [("42", 2)]
     assert person("kim", tenant="globex").get("/api/usage").json() == []
+
+
+@pytest.mark.parametrize("tenant", ["acme", None])
+def test_a_deleted_threads_owner_has_no_part_in_what_python_begins_under_its_id(person, mei, pipeline, tenant):
+    sam = person("sam", tenant=tenant)
+    for thread in ("run", "notes", "graph", "kept"):
+        sam.ask(thread, PAY)
+    with sam.listen("run", follow=True) as response:
+        stream = frames(response)
+        until(stream, "run_end")
+        assert sam.delete("/api/threads/run").status_code == 204
+        theirs = pipeline.agent("bank").run(tip("private"), "run", user="sam", tenant=tenant)
+        assert types(stream) == ["thread_deleted"]
+    for thread in ("notes", "graph", "kept"):
+        pipeline.delete_thread(thread)
+    add_messages(pipeline.database, "notes", [{"type": "human", "id": "1", "content": "private"}])
+    graph = StateGraph(MessagesState).add_node("idle", lambda _: {}).add_edge(START, "idle")
+    graph.compile(pipeline.database.checkpointer).invoke({"messages": []}, {"configurable": {"thread_id": "graph"}})
+    assert mei.get("/api/threads/run").json()["owner"] is None
+
+    for _ in ("while it is there", "once it is deleted too"):
+        paths = ("threads/run", "threads/run/events", f"runs/{theirs.run_id}", f"approvals/{theirs.approvals[0].id}")
+        assert {sam.get(f"/api/{path}").status_code for path in paths} == {404}
+        assert sam.items("/api/runs") == sam.items("/api/threads") == []
+        assert {each["thread_id"] for each in sam.items("/api/approvals/history")} == {"graph", "kept"}
+        assert {row["key"] for row in sam.get("/api/usage?by=thread").json()} == {"graph", "kept"}
+        for thread in ("run", "notes", "graph"):
+            assert sam.post(f"/api/threads/{thread}/runs", json={"apid": "bank", "text": "hi"}).status_code == 403
+        pipeline.delete_thread("run")
+
+    sam.say("kept", "a new conversation")
+    pipeline.agent("bank").run("Python may go on with it", "kept", tenant=tenant)
+    assert len(sam.items("/api/runs")) == 2
+
+
+def test_ids_and_numbers_of_events_say_nothing_of_other_threads(person, pipeline):
+    sam = person("sam", tenant="acme")
+
+    def numbers(thread, others):
+        seen = []
+        for _ in range(2):
+            for _ in range(others):
+                pipeline.agent("bank").run("hi", tenant="globex")
+            seen += sam.say(thread, 'look {"name": "a"}')
+        replayed = sam.get(f"/api/runs/{seen[-1].event['run_id']}/events").json()
+        ways = ([frame.event for frame in seen], [frame.event for frame in sam.events(thread)], replayed)
+        return [[event["seq"] for event in way if event["seq"]] for way in ways], {f.id.split(".")[0] for f in seen}
+
+    quiet = (live, stored, replayed), _ = numbers("quiet", 0)
+    assert live == stored == sorted(set(live)) and live[0] == 1 and replayed == live[len(live) // 2 :]
+    assert numbers("busy", 2) == quiet
+
+
+def test_an_id_from_a_deleted_conversation_hides_nothing_of_the_next(sam):
+    old = sam.say("t", "hello")[-1]
+    sam.delete("/api/threads/t")
+    sam.say("t", 'look {"name": "a"}')
+    whole = sam.events("t")
+    assert sam.events("t", old.id) == sam.events("t", "99") == whole
+    assert types(sam.events("t", "1")) == types(whole[1:])
 
 
 def test_an_approver_decides_their_tenants_bare_calls(person, pipeline, location):

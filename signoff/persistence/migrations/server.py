@@ -27,6 +27,9 @@ def add_tenants_and_channels(op: Operations) -> None:
     op.add_columns("signoff_tokens", *optional("tenant"))
     op.add_columns("signoff_threads", *optional("tenant", "name"))
     op.index("signoff_threads", "name", "tenant", "name", where="name IS NOT NULL", unique=True)
+    if op.values("SELECT 1 FROM signoff_threads LIMIT 1"):  # so there is a table of runs
+        op.execute("""UPDATE signoff_runs SET input_key = 'served:' || input_key WHERE seq IN (
+            SELECT min(seq) FROM signoff_runs JOIN signoff_threads USING (thread_id) GROUP BY thread_id)""")
 
 
 def _add_channels(op: Operations) -> None:

@@ -7,7 +7,8 @@ from signoff.gate import store as rounds
 from signoff.gate.claims import is_live
 from signoff.identifiers import new_id
 from signoff.persistence.database import Database, Sql
-from signoff.runs.journal import entries, lifecycle, runs, spending
+from signoff.persistence.parts import VERSION_TABLE
+from signoff.runs.journal import entries, lifecycle, owners, runs, spending
 from signoff.runs.journal.entries import Entry
 from signoff.runs.journal.log import RunLog
 from signoff.runs.journal.records import Note
@@ -82,12 +83,15 @@ def erase_thread(database: Database, sql: Sql, thread_id: str, *, with_approvals
 
     Returns whether there were any.
     """
+    has_owners = sql.execute(f"SELECT 1 FROM {VERSION_TABLE} WHERE version_num LIKE 'server.%'").fetchall()
     for run in runs.unfinished(sql, thread_id):
         if is_live(database, run.owner):
             raise run.busy()
         lifecycle.cancel(sql, run.id)
     if not with_approvals:
         spending.keep_bills(sql, thread_id)
+    if has_owners:
+        owners.drop_displaced(sql, thread_id)
     # The runs go first. Every writer locks its run's row, so after this statement nobody can add an entry.
     deleted = sql.execute("DELETE FROM signoff_runs WHERE thread_id = ?", (thread_id,)).rowcount
     deleted += sql.execute("DELETE FROM signoff_journal WHERE thread_id = ?", (thread_id,)).rowcount

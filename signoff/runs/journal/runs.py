@@ -177,7 +177,7 @@ def page(
         "seq < (SELECT seq FROM signoff_runs WHERE id = ?)": after and get(sql, after).id,
     }
     given = {condition: value for condition, value in filters.items() if value is not None}
-    words = conditions("input || ' ' || thread_id || ' ' || id", search or "")
+    words = conditions("input", search or "", ids=("thread_id", "id"))
     where = " AND ".join(["ready = 1" if status == "ready" else "1 = 1", *given, *(word for word, _ in words)])
     values = [*given.values(), *(value for _, values in words for value in values)]
     return select(sql, f"WHERE {where} ORDER BY seq DESC LIMIT {limit:d}", values)

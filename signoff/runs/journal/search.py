@@ -7,6 +7,7 @@ time, the query itself lowers the few other letters that it is looking for. So a
 """
 
 import unicodedata
+from collections.abc import Sequence
 
 from signoff.encoding import clean
 from signoff.errors import LimitExceededError
@@ -14,12 +15,17 @@ from signoff.limits import MAX_QUERY_CHARS
 
 _REPLACEMENTS = 16
 """The most that one word nests, since SQLite's parser has a small stack. A word that needs more is sought in parts."""
+_ID_PIECE_CHARS = 8
+"""Ids are mostly random digits, so a shorter word, such as an order's number, would be found in some by chance."""
 _MORE_FORMS = {"\u03c3": "\u03c2", "ß": "\u1e9e"}
 """A final sigma and a capital sharp s, which `upper` never gives."""
 
 
-def conditions(text: str, search: str) -> list[tuple[str, list[str]]]:
-    """For each word of `search`, a condition that the SQL expression `text` contains it, with its parameters."""
+def conditions(text: str, search: str, ids: Sequence[str] = ()) -> list[tuple[str, list[str]]]:
+    """For each word of `search`, a condition that the SQL expression `text` contains it, with its parameters.
+
+    A word may instead be one of the columns `ids`, or a long piece of one.
+    """
     if len(search) > MAX_QUERY_CHARS:
         raise LimitExceededError(f"A search has at most {MAX_QUERY_CHARS:,} characters.", hint="Use a few words.")
     found = []
@@ -27,6 +33,11 @@ def conditions(text: str, search: str) -> list[tuple[str, list[str]]]:
         # An accent may be stored within its letter or after it.
         spellings = dict.fromkeys(unicodedata.normalize(form, word) for form in ("NFC", "NFD"))
         choices = [[_contains(text, part) for part in _parts(spelling)] for spelling in spellings]
+        for column in ids:
+            if len(word) >= _ID_PIECE_CHARS:
+                choices.append([_contains(column, part) for part in _parts(word)])
+            else:  # a tenant's thread `42` may be stored as `42~` and a random ending
+                choices.append([_contains(f"' ' || {column} || '~'", f" {word}~")])
         condition = " OR ".join(" AND ".join(sql for sql, _ in parts) for parts in choices)
         found.append((f"({condition})", [value for parts in choices for _, values in parts for value in values]))
     return found

@@ -9,6 +9,7 @@ from signoff.crm.managers.settings import AgentPresetManager
 from signoff.persistence.database import Sql
 from signoff.results import AgentPipelineResult, RunStatus, Spending
 from signoff.runs.journal import runs, spending, views
+from signoff.server.numbering import Numbering
 from signoff.server.routes import caller, stored_id
 from signoff.server.schemas import Event, Id, Moment, Page, PageSize, Preset, Search
 from signoff.threads import off_loop
@@ -29,7 +30,7 @@ async def list_runs(
     limit: PageSize = 50,
     after: Id | None = None,
 ) -> Page[AgentPipelineResult]:
-    """Runs, newest first. `search` looks for each word in the user's message and in the thread's and run's ids."""
+    """Runs, newest first. `search` looks for each word in the user's message, or as the thread's or run's id."""
     service, person = caller(request)
     filters: dict[str, Any] = {"status": status and status.value, "apid": apid, "search": search}
     filters |= {"user": user, "since": since, "until": until}
@@ -51,7 +52,11 @@ async def get_run(request: Request, run_id: Id) -> AgentPipelineResult:
 async def run_events(request: Request, run_id: Id) -> list[Event]:
     """A run's events so far, rebuilt from the journal."""
     service, user = caller(request)
-    return await service.read(user.scope, lambda sql: list(map(Event, views.replay(runs.load(sql, run_id)))))
+
+    def replay(sql: Sql) -> list[Event]:
+        return list(map(Event, Numbering().apply(sql, list(views.replay(runs.load(sql, run_id))))))
+
+    return await service.read(user.scope, replay)
 
 
 @router.get("/usage")

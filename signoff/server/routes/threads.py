@@ -12,7 +12,7 @@ from signoff.persistence.database import Sql
 from signoff.pipeline.agent import Agent
 from signoff.results import AgentPipelineResult
 from signoff.runs.journal import runs
-from signoff.server import ownership, repeats, streams, thread_names
+from signoff.server import numbering, ownership, repeats, streams, thread_names
 from signoff.server.bodies import BoundedRoute
 from signoff.server.cursor import Cursor
 from signoff.server.relay import Batches
@@ -36,10 +36,10 @@ async def start_run(
     """
     service, user = caller(request)
     thread, agent = await off_loop(_prepare, request, thread_id, message)
-    key = idempotency_key and repeats.input_key(idempotency_key)
+    key = repeats.input_key(idempotency_key)
 
     async def repeated() -> Batches | None:
-        sent = await off_loop(repeats.find, service.database, thread.id, key, message) if key else None
+        sent = await off_loop(repeats.find, service.database, thread.id, key, message) if idempotency_key else None
         return streams.run_events(service, thread.id, *sent) if sent else None
 
     async def start() -> Batches:
@@ -55,7 +55,7 @@ async def start_run(
         if not (again := await repeated()):  # the first of two may have begun just now
             raise
         batches = again
-    return streams.EventStream(request, streams.frames(batches, Cursor(), thread))
+    return streams.EventStream(request, streams.frames(service, batches, Cursor(), thread))
 
 
 @router.get("/{thread_id:path}/events", response_class=StreamingResponse, responses=stream_of("Event"))
@@ -71,11 +71,17 @@ async def thread_events(
     The stream ends when the thread has ended its run or waits for a person. With `follow` it stays open.
     If the thread is deleted, its last event is named `deleted`.
     """
-    thread, cursor = await _require_visible(request, thread_id), Cursor(last_event_id or after)
-    service, user = caller(request)
-    run_id = await service.read(user.scope, lambda sql: runs.require_latest(sql, thread.id).id)
-    chunks = streams.frames(streams.thread_events(service, thread.id, cursor.seq, follow=follow), cursor, thread)
-    return streams.EventStream(request, streams.until_deleted(service, thread, run_id, chunks))
+    (service, user), thread = caller(request), await _require_visible(request, thread_id)
+
+    def locate(sql: Sql) -> tuple[str, Cursor, int]:
+        run_id, cursor = runs.require_latest(sql, thread.id).id, Cursor(last_event_id or after)
+        entry = numbering.entry_at(sql, thread.id, cursor.seq)
+        # An id from a conversation that has been erased since says nothing about this one.
+        return (run_id, cursor, entry[0]) if entry and cursor.is_in(entry[1]) else (run_id, Cursor(), 0)
+
+    run_id, cursor, seq = await service.read(user.scope, locate)
+    batches = streams.while_kept(service, run_id, streams.thread_events(service, thread.id, seq, follow=follow))
+    return streams.EventStream(request, streams.until_deleted(thread, streams.frames(service, batches, cursor, thread)))
 
 
 @router.post("/{thread_id:path}/cancel")
