@@ -11,7 +11,6 @@ from .crm import (
     AccountManager as AccountManager,
     AccountMapping as AccountMapping,
     AccountMappingManager as AccountMappingManager,
-    AgentPreset as AgentPreset,
     AgentPresetManager as AgentPresetManager,
     ChatHistory as ChatHistory,
     ChatHistoryManager as ChatHistoryManager,
@@ -67,6 +66,7 @@ from .persistence.uninstalling import Removal as Removal, uninstall as uninstall
 from .pipeline.agent import Agent as Agent
 from .pipeline.memory import Memory as Memory
 from .pipeline.pipeline import AgentPipeline as AgentPipeline, AgentPipelineInput as AgentPipelineInput
+from .presets import AgentPreset as AgentPreset
 from .receipts import Pruned as Pruned, Receipt as Receipt
 from .results import (
     AgentPipelineResult as AgentPipelineResult,

@@ -12,13 +12,13 @@ from signoff.approvals import Approval
 from signoff.chat.prompt import ask_person
 from signoff.chat.response import Response, last_response
 from signoff.chat.scratch import scratch
-from signoff.crm.models import AgentPreset
 from signoff.errors import AgentPipelineError, ApprovalClosedError, InvalidInputError, NotFoundError, ThreadBusyError
 from signoff.llm.levels import LLMConfig
 from signoff.persistence.database import Database, Location, open_database
 from signoff.pipeline.graph_call import GraphCall
 from signoff.pipeline.memory import Memory
 from signoff.pipeline.pipeline import AgentPipeline
+from signoff.presets import AgentPreset
 from signoff.results import AgentPipelineResult
 from signoff.tools.definition import define_tool, find_tool
 from signoff.tools.tool import Tool

@@ -15,7 +15,8 @@ from signoff.errors import InvalidInputError, NotFoundError
 from signoff.limits import check_id
 
 if TYPE_CHECKING:
-    from signoff.persistence import AgentPreset, AgentPresetManager
+    from signoff.persistence import AgentPresetManager
+    from signoff.presets import AgentPreset
 
 app = typer.Typer(
     help="""List, edit, import and export presets. With no command it lists them.
@@ -74,7 +75,7 @@ def set_(
       signoff presets set maths --approvals '{"calculate": "single"}'
       signoff presets set maths --unset approvals
     """
-    from signoff.persistence import AgentPreset
+    from signoff.presets import AgentPreset
 
     if prompt is not None and prompt_file:
         raise typer.BadParameter("give --prompt or --prompt-file, not both.")
@@ -147,7 +148,7 @@ def _values(preset: "AgentPreset") -> dict[str, Any]:
 
 def _checked(apid: str, values: dict[str, Any]) -> "AgentPreset":
     """Build and validate a preset. Its tools are not looked up, since another process may register them."""
-    from signoff.persistence import AgentPreset
+    from signoff.presets import AgentPreset
 
     preset = build(AgentPreset, f"Preset {apid!r}", values)
     if preset.apid != apid:

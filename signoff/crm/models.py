@@ -1,31 +1,16 @@
 """The CRM's eleven tables, with the SDK's names. The parts `crm` and `settings` make them, with their indexes."""
 
 from datetime import date
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field as Rule, JsonValue
+from pydantic import JsonValue
 from sqlalchemy import JSON, BigInteger, Double, Integer
 from sqlmodel import Field
 from sqlmodel._compat import SQLModelConfig
 
-from signoff.approvals import ApprovalPolicy
-from signoff.crm.columns import (
-    ApprovalSetting,
-    Count,
-    Id,
-    JsonObject,
-    Level,
-    ListJSON,
-    Name,
-    OutputSchema,
-    PositiveCount,
-    Row,
-    SettingsJSON,
-    Text,
-    Time,
-    as_policy,
-    utc_now,
-)
+from signoff import presets
+from signoff.crm.columns import Id, JsonObject, ListJSON, Row, SettingsJSON, Time, utc_now
+from signoff.presets import ApprovalSetting, Cost, Count, Level, Name, OutputSchema, PositiveCount, Text
 
 _ID: Any = BigInteger().with_variant(Integer(), "sqlite")  # only an INTEGER key is numbered by SQLite
 
@@ -138,32 +123,14 @@ class Meta(Row, table=True):
     value: Text = "1.0.0"
 
 
-class AgentPreset(Row, table=True):
-    """An agent: its prompt, its model's level and its tools."""
+class AgentPreset(Row, presets.AgentPreset, table=True):  # type: ignore[misc]  # SQLModel's config is a subtype
+    """`signoff.AgentPreset` as a table. Only the fields whose column needs more than their type are repeated."""
 
     apid: Name = Field(primary_key=True)
-    name: Text = ""
-    description: Text = ""
-    prompt: Text
-    llm_level: Level
     tools: list[Name] = Field(default_factory=list, sa_type=ListJSON)
-    max_tool_rounds: Count | None = None
-    max_turns: PositiveCount | None = None
-    """How many turns the model sees."""
-    max_cost: Annotated[float, Rule(ge=0)] | None = Field(default=None, sa_type=Double)
-    """What one run may cost, in the currency of the level's prices."""
-    max_result_tokens: PositiveCount | None = None
-    """Longer tool results are cut, and marked as cut."""
+    max_cost: Cost | None = Field(default=None, sa_type=Double)
     output_schema: OutputSchema | None = Field(default=None, sa_type=SettingsJSON)
-    """A JSON Schema, or a Pydantic class, whose schema is what gets stored."""
     approvals: dict[Name, ApprovalSetting] | None = Field(default=None, sa_type=SettingsJSON)
-    """Tool name to a stricter tier, an `ApprovalPolicy` or its dict form."""
-    summarize: bool | None = None
-    """Whether turns that leave the window are kept as a summary."""
-
-    def approval_policies(self) -> dict[str, ApprovalPolicy]:
-        """`approvals`, with every form of it as a policy."""
-        return {tool: as_policy(approval) for tool, approval in (self.approvals or {}).items()}
 
 
 class LLMApiConfig(Row, table=True):

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from signoff.crm.models import AgentPreset
 from signoff.errors import InvalidInputError, LLMInvocationError
 from signoff.evals import checks
 from signoff.evals.approver import Approver
@@ -18,6 +17,7 @@ from signoff.evals.report import Attempt
 from signoff.evals.scratch import connected, run_setup, scratch
 from signoff.persistence.database import Database
 from signoff.pipeline.pipeline import AgentPipeline
+from signoff.presets import AgentPreset
 from signoff.results import AgentPipelineResult
 from signoff.tools.tool import Tool
 

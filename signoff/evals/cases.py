@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, StrictInt, field_validator, model_validator
 
 from signoff.approvals import Tier
-from signoff.crm.models import AgentPreset
+from signoff.presets import AgentPreset
 from signoff.results import RunStatus
 
 T = TypeVar("T")

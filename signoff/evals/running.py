@@ -9,7 +9,6 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from signoff.crm.managers.settings import AgentPresetManager
-from signoff.crm.models import AgentPreset
 from signoff.errors import InvalidInputError, LLMInvocationError
 from signoff.evals.attempt import AttemptRunner
 from signoff.evals.cases import Case
@@ -18,6 +17,7 @@ from signoff.evals.report import Attempt, CaseResult, Report
 from signoff.evals.scratch import run_setup, starting_point
 from signoff.persistence.database import Location
 from signoff.pipeline.pipeline import AgentPipeline
+from signoff.presets import AgentPreset
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

@@ -12,7 +12,6 @@ from langgraph.errors import EmptyInputError
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot
 
-from signoff.crm.models import AgentPreset
 from signoff.errors import InvalidInputError
 from signoff.gate.gate import Gate
 from signoff.graphs.inputs import NO_MESSAGE, RunFinder
@@ -21,6 +20,7 @@ from signoff.graphs.state import SubgraphOutput
 from signoff.graphs.wiring import EDGES, wired
 from signoff.persistence.checkpoints import CALL_KEY, Saver, run_of_call
 from signoff.persistence.database import Location, open_database
+from signoff.presets import AgentPreset
 from signoff.runs import entry
 from signoff.runs.invocation import Invocation, active
 from signoff.runs.journal import runs

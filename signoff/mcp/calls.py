@@ -17,8 +17,8 @@ from signoff.runs.requester import Requester
 from signoff.threads import off_loop, spawn
 
 if TYPE_CHECKING:
-    from signoff.crm.models import AgentPreset
     from signoff.pipeline.pipeline import AgentPipeline
+    from signoff.presets import AgentPreset
 
 _PATIENCE_SECONDS = 20.0
 

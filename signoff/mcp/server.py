@@ -28,8 +28,8 @@ from signoff.tools.definition import Tool, define_tool
 from signoff.tools.outcome import Outcome
 
 if TYPE_CHECKING:
-    from signoff.crm.models import AgentPreset
     from signoff.pipeline.pipeline import AgentPipeline
+    from signoff.presets import AgentPreset
 
 OUTCOME_TOOL = "get_approval_outcome"
 

@@ -12,9 +12,9 @@ from signoff.results import AgentPipelineResult
 from signoff.runs.requester import Requester
 
 if TYPE_CHECKING:
-    from signoff.crm.models import AgentPreset
     from signoff.graphs.graph import AgentGraph
     from signoff.pipeline.runner import Runner
+    from signoff.presets import AgentPreset
     from signoff.runs.preset import ResolvedPreset
     from signoff.tools.tool import Tool
 

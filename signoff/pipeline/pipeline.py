@@ -30,10 +30,10 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
     from signoff.crm.managers.settings import AgentPresetManager
-    from signoff.crm.models import AgentPreset
     from signoff.llm.levels import LLMConfig
     from signoff.pipeline.memory import Memory
     from signoff.pipeline.runner import Runner
+    from signoff.presets import AgentPreset
     from signoff.tools.context import ToolContext
 
 _log = logging.getLogger("signoff")

@@ -1,17 +1,22 @@
 """Queueing a turn for the workers. It looks up no tool and no level, and imports no graph."""
 
-from signoff.crm.managers.settings import AgentPresetManager
-from signoff.crm.models import AgentPreset
+from typing import TYPE_CHECKING
+
 from signoff.identifiers import fingerprint
 from signoff.persistence.database import Database
 from signoff.pipeline.turn_input import check_text, thread_or_new
+from signoff.presets import AgentPreset
 from signoff.results import AgentPipelineResult
 from signoff.runs.jobs import for_workers, prepare_queue
 from signoff.runs.journal import lifecycle
 from signoff.runs.journal.log import Run, RunLog
 from signoff.runs.journal.views import result_of
 from signoff.runs.requester import Requester
-from signoff.runs.snapshots import Snapshot, check_preset, unstored_preset
+from signoff.runs.snapshots import Snapshot
+from signoff.runs.stored_presets import StoredPresets, check_preset
+
+if TYPE_CHECKING:
+    from signoff.crm.managers.settings import AgentPresetManager
 
 
 def submit(
@@ -21,7 +26,7 @@ def submit(
     thread_id: str | None,
     requester: Requester,
     *,
-    manager: AgentPresetManager | None = None,
+    manager: "AgentPresetManager | None" = None,
     max_tool_rounds: int | None = None,
     streamed: bool = False,
     input_key: str | None = None,
@@ -29,12 +34,10 @@ def submit(
     """Add a `queued` run, whose job commits with it. A `streamed` run's worker sends its text as it comes."""
     server = for_workers(database)
     text, thread_id = check_text(text, thread_id), thread_or_new(thread_id)
-    manager = manager or AgentPresetManager(database)
+    presets = StoredPresets(database, manager)
+    _, stored = presets.find(preset if isinstance(preset, str) else check_preset(preset).apid)
     if isinstance(preset, str):
-        stored = manager.get_agent_preset(preset)
-        preset = stored or unstored_preset(manager, preset)
-    else:
-        stored = manager.get_agent_preset(check_preset(preset).apid)
+        preset = stored or presets.ready_made(preset)
     changes = {} if max_tool_rounds is None else {"max_tool_rounds": max_tool_rounds}
     snapshot = Snapshot.of(preset, stored, **changes).to_json()
     run = Run.new(preset.apid, fingerprint(snapshot), thread_id, text, requester, input_key)

@@ -14,7 +14,7 @@ from signoff.llm.structured import OutputSchema
 from signoff.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from signoff.crm.models import AgentPreset
+    from signoff.presets import AgentPreset
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from signoff.crm.managers.settings import AgentPresetManager, preset_version
-from signoff.crm.models import AgentPreset
 from signoff.errors import AgentPresetResolutionError, MissingToolError
 from signoff.gate.approvals.policies import strictest
 from signoff.gate.config import GateConfig
@@ -15,16 +14,19 @@ from signoff.llm.levels import LLMConfig, find_level, llm_registry
 from signoff.llm.model import Model
 from signoff.llm.structured import OutputSchema
 from signoff.persistence.database import Database
-from signoff.persistence.tool_session import running_tool
+from signoff.presets import AgentPreset
 from signoff.runs.journal import runs
 from signoff.runs.journal.log import RunLog
 from signoff.runs.normalizers import output_normalizer_registry
 from signoff.runs.preset import ResolvedPreset
-from signoff.runs.snapshots import Snapshot, check_preset, unstored_preset
+from signoff.runs.snapshots import Snapshot
+from signoff.runs.stored_presets import StoredPresets, check_preset
 from signoff.tools.tool import Tool
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
+
+    from signoff.crm.managers.settings import AgentPresetManager
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -41,12 +43,9 @@ class Resolver:
     """`None` resolves from the registries alone."""
     llm_client: "BaseChatModel | LLMConfig | None" = None
     max_tool_rounds: int | None = None
-    manager: AgentPresetManager | None = None
+    manager: "AgentPresetManager | None" = None
     _kept: dict[tuple[str, bool], ResolvedPreset] = field(default_factory=dict, init=False, repr=False, compare=False)
     _snapshots: dict[str, Snapshot] = field(default_factory=dict, init=False, repr=False, compare=False)
-    _stored: dict[str, tuple[str, AgentPreset | None]] = field(
-        default_factory=dict, init=False, repr=False, compare=False
-    )
 
     @property
     def database(self) -> Database | None:
@@ -55,10 +54,10 @@ class Resolver:
     def resolve(self, preset: AgentPreset | str, *, with_model: bool = True) -> ResolvedPreset:
         """Raises `AgentPresetResolutionError` for whatever is missing."""
         if not isinstance(preset, str):
-            return self._resolve(check_preset(preset), self._stored_preset(preset.apid)[1], with_model)
-        version, found = self._stored_preset(preset)
+            return self._resolve(check_preset(preset), self._stored.find(preset.apid)[1], with_model)
+        version, found = self._stored.find(preset)
         if found is None:  # a ready-made preset follows the database's tables, so it is not kept
-            return self._resolve(unstored_preset(self._manager, preset), None, with_model)
+            return self._resolve(self._stored.ready_made(preset), None, with_model)
         return self._reuse(version, with_model, lambda: self._resolve(found, found, with_model))
 
     def _resolve(self, preset: AgentPreset, stored: AgentPreset | None, with_model: bool) -> ResolvedPreset:
@@ -104,7 +103,7 @@ class Resolver:
         tool's call is due to run, so that a call can always be rejected. `compiled` is used if it is that same preset.
         """
         preset, inline = self.snapshot(log)
-        now = None if inline else self._stored_preset(preset.apid)[1]
+        now = None if inline else self._stored.find(preset.apid)[1]
         withdrawn = [name for name in preset.tools if now and name not in now.tools]
         try:
             lacking = self._lacking(log, preset, withdrawn)
@@ -149,23 +148,9 @@ class Resolver:
                 lacking[name] = str(error)
         return lacking
 
-    @property
-    def _manager(self) -> AgentPresetManager:
-        return self.manager or AgentPresetManager(self.database)
-
-    def _stored_preset(self, apid: str) -> tuple[str | None, AgentPreset | None]:
-        """Text that changes whenever the stored preset does, if there is a cheap way to tell, and that preset."""
-        database = self.manager.database if type(self.manager) is AgentPresetManager else self.database
-        if database is None:
-            return None, None
-        # A subclass may get presets from anywhere, and a tool sees rows that it has not committed.
-        if type(self.manager) not in (AgentPresetManager, type(None)) or running_tool():
-            return None, self._manager.get_agent_preset(apid)
-        while True:  # until the row has not changed since it was loaded
-            version = f"{apid} {preset_version(database, apid)}"
-            if (known := self._stored.get(apid)) and known[0] == version:
-                return known
-            _keep(self._stored, apid, (version, self._manager.get_agent_preset(apid)))
+    @cached_property
+    def _stored(self) -> StoredPresets:
+        return StoredPresets(self.database, self.manager)
 
     def _reuse(self, version: str | None, with_model: bool, resolve: Callable[[], ResolvedPreset]) -> ResolvedPreset:
         """Resolving costs a good part of a turn, so it is done again only when something has changed."""

@@ -1,14 +1,9 @@
 """The copy of its preset that a run keeps, and resumes with."""
 
-from importlib import import_module
 from typing import Any, NamedTuple, Self
 
-from signoff.crm.columns import plain
-from signoff.crm.managers.settings import AgentPresetManager
-from signoff.crm.models import AgentPreset
 from signoff.encoding import dumps, loads
-from signoff.errors import AgentPresetResolutionError
-from signoff.tools.ready_made import READY_MADE_PRESETS
+from signoff.presets import AgentPreset, plain
 
 
 class Snapshot(NamedTuple):
@@ -34,17 +29,3 @@ class Snapshot(NamedTuple):
         settings = {name: getattr(self.preset, name) for name in AgentPreset.model_fields}
         settings["inline"] = self.inline or None
         return dumps({name: value for name, value in settings.items() if value is not None})
-
-
-def check_preset(preset: object) -> AgentPreset:
-    if not isinstance(preset, AgentPreset):
-        raise AgentPresetResolutionError(f"Expected an AgentPreset or an apid, not {preset!r:.80}.")
-    return preset
-
-
-def unstored_preset(manager: AgentPresetManager, apid: str) -> AgentPreset:
-    """The ready-made preset of a name that has no stored row, or else the manager's error."""
-    # A subclass decides for itself which presets there are.
-    if apid in READY_MADE_PRESETS and type(manager) is AgentPresetManager:
-        return check_preset(import_module(READY_MADE_PRESETS[apid]).preset_for(manager.database))
-    return manager.require_agent_preset(apid)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
 from signoff.crm import search
 from signoff.crm.columns import Row
@@ -17,7 +18,7 @@ from signoff.errors import InvalidInputError, NotFoundError
 from signoff.persistence.database import Database, Location, resolve_location
 from signoff.persistence.tool_session import database_in_use, running_tool, session_for
 
-R = TypeVar("R", bound=Row)
+R = TypeVar("R", bound=BaseModel)
 
 
 class Manager(Generic[R]):
@@ -162,7 +163,7 @@ class Manager(Generic[R]):
         return NotFoundError(f"{self.model.__name__} with {self._shape.key}={key!r} not found.", hint=hint)
 
     def _values(self, row: R) -> Values:
-        if not isinstance(row, self.model):
+        if not isinstance(row, self._shape.accepted):
             raise InvalidInputError(f"{type(self).__name__} takes a {self.model.__name__}, not a {type(row).__name__}.")
         return self._shape.validate(row)
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from signoff.crm.columns import Row
+from pydantic import BaseModel
+
 from signoff.crm.managers.shape import Values
 from signoff.crm.managers.store import Store
 from signoff.errors import InvalidInputError
@@ -30,7 +31,9 @@ class Bulk:
         self._store = store
         self._generated = array("q")
 
-    def upsert(self, row: Row | Mapping[str, Any], find: Callable[[Values], Values | None] | None = None) -> object:
+    def upsert(
+        self, row: BaseModel | Mapping[str, Any], find: Callable[[Values], Values | None] | None = None
+    ) -> object:
         """Store a model whole, or only the fields that a dict holds, and return its key.
 
         `find` picks the stored row to update, in place of `Store.find`.
@@ -57,7 +60,7 @@ class Bulk:
             self.counts.updated += 1
         return old[shape.key]
 
-    def _completed(self, row: Row | Mapping[str, Any]) -> Row | Mapping[str, Any]:
+    def _completed(self, row: BaseModel | Mapping[str, Any]) -> BaseModel | Mapping[str, Any]:
         """A dict that changes a stored row need not repeat the fields that a new row requires."""
         shape = self._store.shape
         if not shape.required or not isinstance(row, Mapping) or shape.required <= row.keys():

@@ -6,16 +6,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from signoff.crm import models
 from signoff.crm.managers.base import Manager, R
 from signoff.crm.managers.shape import Shape, shape_of
 from signoff.crm.managers.store import Store
-from signoff.crm.models import AgentPreset, LLMApiConfig, Meta
+from signoff.crm.models import LLMApiConfig, Meta
 from signoff.encoding import clean
 from signoff.errors import AgentPresetResolutionError
 from signoff.persistence.database import Database
 from signoff.persistence.settings_tables import LEVELS, PRESETS, SettingsTable, find_table, holds_api_key
 from signoff.persistence.sqlite.opening import make_private
 from signoff.persistence.tool_session import session_for
+from signoff.presets import AgentPreset
 
 
 def stored_shape(database: Database, shape: Shape) -> Shape:
@@ -69,7 +71,7 @@ class _SettingsManager(Manager[R]):
 
 
 class AgentPresetManager(_SettingsManager[AgentPreset]):
-    model = AgentPreset
+    model = models.AgentPreset
 
     def add_agent_preset(self, agent_preset: AgentPreset) -> AgentPreset:
         return self._add(agent_preset)
@@ -97,15 +99,6 @@ class AgentPresetManager(_SettingsManager[AgentPreset]):
 
     def list_agent_preset(self) -> list[AgentPreset]:
         return self._list()
-
-
-def preset_version(database: Database, apid: str) -> str:
-    """Text that changes whenever the preset's row does. It is much cheaper than loading the preset."""
-    if (table := find_table(database, PRESETS)) is None:
-        return ""
-    query = f"SELECT {', '.join(map(table.column, AgentPreset.model_fields))} FROM {table.name} WHERE apid = ?"
-    with database.read() as sql:
-        return repr(sql.execute(query, (clean(apid),)).fetchall())
 
 
 class MetaManager(Manager[Meta]):

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import ValidationError, create_model
+from pydantic import BaseModel, ValidationError, create_model
 from sqlalchemy.orm import class_mapper, make_transient_to_detached
 
-from signoff.crm.columns import ListJSON, Row, SettingsJSON, plain
+from signoff.crm.columns import ListJSON, Row, SettingsJSON
 from signoff.errors import InvalidInputError
+from signoff.presets import AgentPreset, plain
 
 Values = dict[str, Any]
 
@@ -18,6 +19,8 @@ Values = dict[str, Any]
 class Shape:
     def __init__(self, model: type[Row], table_name: str | None = None) -> None:
         self.model = model
+        self.accepted: type[BaseModel] = AgentPreset if issubclass(model, AgentPreset) else model
+        """The class of the rows that may be stored."""
         self.table: sa.Table = model.metadata.tables[str(model.__tablename__)]
         if table_name not in (None, self.table.name):
             self.table = self.table.to_metadata(sa.MetaData(), name=table_name)
@@ -40,7 +43,7 @@ class Shape:
         fields: dict[str, Any] = {name: (field.annotation, field) for name, field in self.model.model_fields.items()}
         return create_model(self.model.__name__, __config__=self.model.model_config, **fields)
 
-    def validate(self, row: Row | Mapping[str, Any]) -> Values:
+    def validate(self, row: BaseModel | Mapping[str, Any]) -> Values:
         """A row's values. A model is checked again, since a dict or list in it may have been changed in place."""
         given: Any = row
         if type(row) is not dict:
@@ -85,7 +88,7 @@ class Shape:
         return InvalidInputError(f"Not a valid {self.model.__name__} ({faults}).")
 
     def _fields_of(self, row: object) -> Values:
-        if type(row) is self.model:
+        if isinstance(row, self.accepted):
             loaded = row.__dict__
             return {name: loaded[name] if name in loaded else getattr(row, name) for name in self.names}
         if isinstance(row, Mapping):

@@ -1,6 +1,6 @@
 """The shopkeeper's assistant."""
 
-from signoff.crm.models import AgentPreset
+from signoff.presets import AgentPreset
 from signoff.tools.ready_made import READY_MADE
 
 _PROMPT = """\
