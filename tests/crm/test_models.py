@@ -6,10 +6,12 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 from pydantic import BaseModel
 from sqlalchemy.exc import IntegrityError
-from sqlmodel import Session, SQLModel
+from sqlmodel import Session, SQLModel, select
 
+import signoff
 from signoff.approvals import ApprovalPolicy
 from signoff.persistence import AgentPreset, AgentPresetManager, Customer, LLMApiConfig, Message, open_database
+from signoff.runs.stored_presets import StoredPresets
 
 PRESET = {"apid": "support", "prompt": "Help.", "llm_level": 1}
 
@@ -67,6 +69,17 @@ def test_preset_stores_classes_and_policies_as_json(database):
         "mail": ApprovalPolicy("single", expires_in=5),
     }
     assert stored.model_dump() == preset.model_dump(mode="json")
+
+
+def test_plain_preset_is_stored_and_read_as_the_tables_row_is(database):
+    settings = PRESET | {"max_cost": 2, "summarize": True, "output_schema": {"type": "object"}, "approvals": {}}
+    preset, presets = signoff.AgentPreset(**settings), AgentPresetManager(database)
+    assert presets.add_agent_preset(preset) is preset
+    assert presets.bulk_upsert([preset, AgentPreset(**settings)]).unchanged == 2
+    with Session(presets.engine) as session:
+        [row] = session.exec(select(AgentPreset))
+        assert row == preset == presets.get_agent_preset("support") != signoff.AgentPreset(**PRESET)
+    assert StoredPresets(presets.database, None).find("support")[1] == preset
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda row: pickle.loads(pickle.dumps(row)), Customer.model_copy])
