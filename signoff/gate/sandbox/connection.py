@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -29,15 +29,16 @@ _INTERRUPT_SECONDS = 0.02
 
 
 def backend(database: Database) -> Backend:
-    return cast(Backend, _module(database, "transaction"))
+    return cast(Backend, _module(database.path is not None, "transaction"))
 
 
 def joining(database: Database) -> Joining:
-    return cast(Joining, _module(database, "joining"))
+    return cast(Joining, _module(database.path is not None, "joining"))
 
 
-def _module(database: Database, name: str) -> object:
-    return import_module(f"{__package__}.{'postgres' if database.path is None else 'sqlite'}.{name}")
+@cache
+def _module(is_file: bool, name: str) -> object:
+    return import_module(f"{__package__}.{'sqlite' if is_file else 'postgres'}.{name}")
 
 
 class RevocableConnection:

@@ -40,7 +40,7 @@ PATCHES = {
     "grpc._channel": "network.guard_grpc",
     "grpc.aio._channel": "network.guard_grpc",
     "queue": "queues.guard_queues",
-    "asyncio.queues": "queues.guard_queues",
+    "asyncio.queues": "queues.guard_async_queues",
     "multiprocessing.queues": "queues.guard_process_queues",
     "os": "processes.guard_os",
     "subprocess": "processes.guard_subprocess",

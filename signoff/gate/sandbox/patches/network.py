@@ -5,12 +5,11 @@ slow every socket of the app, so that one is there only while a database tool's 
 """
 
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from signoff.gate.sandbox.patches.refusing import refuse, replaces
+from signoff.gate.sandbox.patches.refusing import calling_frame, refuse, replaces
 from signoff.gate.sandbox.patches.temporary import for_database_tools
 from signoff.persistence.tool_session import ToolSession, current_tool_session
 
@@ -68,4 +67,4 @@ def _stays_in_process(link: socket.socket) -> bool:
     with suppress(OSError):
         if not link.getpeername() and not link.getsockname():  # one of a pair
             return True
-    return sys._getframe(2).f_code.co_name in _LOCAL
+    return calling_frame().f_code.co_name in _LOCAL

@@ -4,20 +4,25 @@ A tool may put into a queue that its call has made. It may also put into one tha
 lends a connection or a parser. Any other, such as the one that the app's mail thread waits on, is refused.
 """
 
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from signoff.gate.sandbox.patches.refusing import is_reporting, refuse
+from signoff.gate.sandbox.patches.refusing import calling_frame, is_reporting, module_of, refuse
 from signoff.gate.sandbox.patches.temporary import for_database_tools
 from signoff.persistence.tool_session import ToolSession, current_tool_session
 
 
 def guard_queues(module: Any) -> None:
-    """Those of `queue` and of `asyncio`."""
-    for_database_tools.add(module.Queue, _owning, "__init__", "get", "get_nowait")
-    for_database_tools.add(module.Queue, _checked, "put", "put_nowait")
+    """`get_nowait` and `put_nowait` call these."""
+    for_database_tools.add(module.Queue, _owning, "__init__", "get")
+    for_database_tools.add(module.Queue, _checked, "put")
+
+
+def guard_async_queues(module: Any) -> None:
+    """`get` and `put` call these."""
+    for_database_tools.add(module.Queue, _owning, "__init__", "get_nowait")
+    for_database_tools.add(module.Queue, _checked, "put_nowait")
 
 
 def guard_process_queues(module: Any) -> None:
@@ -41,10 +46,7 @@ def _owning(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _by_anyio() -> bool:
     """It hands a job to its worker threads together with the job's context, so the tool is followed there."""
-    frame: Any = sys._getframe(1)
-    while frame.f_globals.get("__name__") in (__name__, "queue"):
-        frame = frame.f_back
-    return str(frame.f_globals.get("__name__")).startswith("anyio.")
+    return module_of(calling_frame("queue.")).startswith("anyio.")
 
 
 def _checked(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -46,16 +46,25 @@ def limited_tool() -> ToolSession | None:
 
 def is_exempt() -> bool:
     """Whether the caller is logging or tracing."""
-    return any(f"{frame.f_globals.get('__name__')}.".startswith(_EXEMPT) for frame in _frames())
+    return any(module_of(frame).startswith(_EXEMPT) for frame in _frames())
 
 
 def is_reporting() -> bool:
     """Whether it is doing that, or passing an event to whoever streams a LangChain or LangGraph run."""
-    return any(
-        f"{frame.f_globals.get('__name__')}.".startswith(_EXEMPT + _STREAMING)
-        or frame.f_code.co_name == "stream_writer"
-        for frame in _frames()
-    )
+    return any(module_of(f).startswith(_EXEMPT + _STREAMING) or f.f_code.co_name == "stream_writer" for f in _frames())
+
+
+def calling_frame(*skipped: str) -> FrameType:
+    """The code that called a patched function: the nearest outside this package and the `skipped` modules."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and module_of(frame).startswith((f"{__package__}.", *skipped)):
+        frame = frame.f_back
+    return frame
+
+
+def module_of(frame: FrameType) -> str:
+    """Its name with a dot after it, so that the prefix "queue." matches that module and not `queuelib`."""
+    return f"{frame.f_globals.get('__name__')}."
 
 
 def _frames() -> Iterator[FrameType]:

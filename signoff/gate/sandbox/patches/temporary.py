@@ -1,8 +1,11 @@
-"""Patches that are in place only while a tool's code is running somewhere in the process.
+"""Patches that act only while a tool's code is running somewhere in the process.
 
-A wrapper around a socket's `send` or a cursor's `execute` would slow the whole app. So these go in when the first tool
-starts, and come out when the last has ended. Work that outlives its call keeps them in: say a trial leaves a task on
-the app's event loop, which sends a mail a minute later. That task holds the patches until it is done.
+A wrapper around a socket's `send` or a cursor's `execute` would slow the whole app. So these go in when a tool starts,
+and each takes itself out the first time that it is called while no tool is running. One that the app does not call
+stays for the next tool, because changing a class makes CPython forget how it had sped up all code that uses the class.
+
+Work that outlives its call keeps the patches in: say a trial leaves a task on the app's event loop, which sends a mail
+a minute later. That task holds them until it is done.
 """
 
 import ctypes
@@ -11,7 +14,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import wraps
 from typing import Any
 
 from signoff.persistence.tool_session import ToolSession
@@ -26,40 +29,64 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
+class _Patch:
+    """One method of one class."""
+
+    def __init__(self, group: "Patches", owner: type, name: str, wrap: Wrap) -> None:
+        self._group, self._owner, self._name, self._wrap = group, owner, name, wrap
+        self._attributes = vars(owner)
+        self._applied: Callable[..., Any] | None = None
+        self._replacements: dict[Callable[..., Any], Callable[..., Any]] = {}
+        """By the method that each replaces. This also keeps both alive for good, which `_set` relies on."""
+
+    def apply(self) -> None:
+        """It may still be in place, or someone else may have replaced it since."""
+        if self._applied is None or self._attributes.get(self._name) is not self._applied:
+            method = getattr(self._owner, self._name)
+            if method not in self._replacements:
+                self._replacements[method] = self._replacement(method, is_inherited=self._name not in self._attributes)
+            self._applied = self._replacements[method]
+            _set(self._owner, self._name, self._applied)
+
+    def _replacement(self, method: Callable[..., Any], *, is_inherited: bool) -> Callable[..., Any]:
+        group, name, wrapped = self._group, self._name, self._wrap(method)
+
+        @wraps(method)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            if not group.holders and self._attributes.get(name) is replacement:  # it stays if someone has wrapped it
+                with _lock:
+                    if not group.holders and self._attributes.get(name) is replacement:
+                        delattr(self._owner, name) if is_inherited else _set(self._owner, name, method)
+            return wrapped(*args, **kwargs)
+
+        return replacement
+
+
 class Patches:
     """Those for one kind of tool."""
 
     def __init__(self) -> None:
-        self._wanted: list[tuple[type, str, Wrap]] = []
-        self._applied: list[tuple[type, str, Any, Any]] = []
-        self._holders = 0
+        self.holders = 0
+        """How many tools, and pieces of work that they have left behind, need the patches now."""
+        self._patches: list[_Patch] = []
 
     def add(self, owner: type, wrap: Wrap, *names: str) -> None:
         with _lock:
             for name in names:
                 if hasattr(owner, name):
-                    self._wanted.append((owner, name, wrap))
-                    if self._holders:
-                        self._apply(owner, name, wrap)
+                    self._patches.append(_Patch(self, owner, name, wrap))
+                    if self.holders:
+                        self._patches[-1].apply()
 
     def hold(self) -> None:
         with _lock:
-            self._holders += 1
-            for patch in self._wanted if self._holders == 1 else ():
-                self._apply(*patch)
+            self.holders += 1
+            for patch in self._patches if self.holders == 1 else ():
+                patch.apply()
 
     def release(self) -> None:
         with _lock:
-            self._holders -= 1
-            while self._applied and not self._holders:
-                owner, name, original, wrapper = self._applied.pop()
-                if vars(owner).get(name) is wrapper:  # otherwise someone has since wrapped ours, and it stays
-                    _set(owner, name, original) if original else delattr(owner, name)
-
-    def _apply(self, owner: type, name: str, wrap: Wrap) -> None:
-        wrapper = _wrapped(wrap, getattr(owner, name))
-        self._applied.append((owner, name, vars(owner).get(name), wrapper))
-        _set(owner, name, wrapper)
+            self.holders -= 1
 
 
 for_limited_tools = Patches()
@@ -89,12 +116,6 @@ def patched_for(tool: ToolSession | None) -> Iterator[None]:
         yield
     finally:
         release()
-
-
-@cache
-def _wrapped(wrap: Wrap, method: Callable[..., Any]) -> Callable[..., Any]:
-    """The cache also keeps both alive for good, which `_set` relies on."""
-    return wrap(method)
 
 
 def _set(owner: type, name: str, method: object) -> None:

@@ -164,7 +164,6 @@ def site(request):
 @only_sqlite
 @pytest.mark.parametrize("site", ["http", "https"], indirect=True)
 def test_the_network_is_refused_without_leave_even_on_a_pooled_connection(app, site):
-    before = vars(socket.socket).get("send")  # patched, if a tool of an earlier test has left work running
     opener = urllib.request.build_opener(
         urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=site.trust)
     )
@@ -187,7 +186,6 @@ def test_the_network_is_refused_without_leave_even_on_a_pooled_connection(app, s
             app.read(act)
             app.request(act, network=True, approval="auto")
             assert site.hits == ["/", "/"]
-    assert vars(socket.socket).get("send") in (None, before)
     with pytest.raises(InvalidInputError, match="network must be"):
         app.request(on_a_thread, "read", network=True)
 

@@ -1,0 +1,41 @@
+"""A temporary patch acts whenever a tool runs, and costs the app one call after that."""
+
+import pytest
+
+from signoff.gate.sandbox.patches.temporary import Patches
+
+
+@pytest.fixture(params=["own", "inherited"])
+def patched(request):
+    class Base:
+        def send(self):
+            return "sent"
+
+    owner, patches = Base if request.param == "own" else type("Child", (Base,), {}), Patches()
+    patches.add(owner, lambda method: lambda self: "refused" if patches.holders else method(self), "send")
+    return owner, patches
+
+
+def in_a_tool(owner, patches):
+    patches.hold()
+    try:
+        return owner().send()
+    finally:
+        patches.release()
+
+
+def test_the_first_call_outside_a_tool_takes_the_patch_out_until_the_next_tool(patched):
+    owner, patches = patched
+    before = dict(vars(owner))
+    for _ in range(2):
+        assert in_a_tool(owner, patches) == in_a_tool(owner, patches) == "refused"
+        assert owner().send() == "sent"
+        assert dict(vars(owner)) == before
+
+
+def test_a_method_that_the_app_replaces_between_tools_is_patched_and_kept(patched):
+    owner, patches = patched
+    in_a_tool(owner, patches)
+    own = owner.send = lambda self: "sent by the app"
+    assert in_a_tool(owner, patches) == "refused"
+    assert (owner().send(), owner.send) == ("sent by the app", own)
