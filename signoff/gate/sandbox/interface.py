@@ -161,7 +161,7 @@ class Sandbox(Guard, Protocol):
         """Raise `RefusedError` or `ConstraintError` if what the tool did could not be committed."""
 
     def undo_call(self) -> bool:
-        """Roll the last call back. False if that cannot be done without losing the earlier calls' changes too."""
+        """In a trial, roll the last call back. False if the whole transaction has to start again instead."""
 
     def rewind(self, savepoint: str, *, may_fail: bool) -> bool:
         """Go back to the savepoint that was set before the first call. False if the data may no longer be the same."""

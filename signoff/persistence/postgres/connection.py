@@ -36,11 +36,13 @@ class Connection(psycopg.Connection[TupleRow]):
     backend: int
     """The server's process."""
     reset: str
-    """SQL that takes back any settings made since connecting. It ends with a SELECT."""
+    """SQL that takes back any settings made since connecting."""
     used = False
     """Whether it has come from the pool before, so that the server may have dropped it since."""
     lock_milliseconds: int | None = None
     """How long a database tool waits for a lock. It is `None` until the session is prepared for such tools."""
+    log_bytes = 0
+    """The size of its log of changed rows, after the last such tool."""
 
 
 class Server:

@@ -28,7 +28,7 @@ BEGIN
     END IF;
     RAISE 'A tool cannot write to %, which holds signoff''s own records.', TG_TABLE_NAME USING ERRCODE = '{REFUSED}';
 END $$"""
-_UNPROTECTED = """SELECT oid::regclass::text FROM pg_class AS c
+_UNPROTECTED = """SELECT oid::regclass::text, pg_has_role(relowner, 'USAGE') FROM pg_class AS c
     WHERE relname = ANY(?) AND relkind = 'r' AND relnamespace = to_regnamespace(quote_ident(current_schema))
     AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'signoff_sandbox')"""
 
@@ -40,8 +40,15 @@ def create_functions(sql: Sql) -> None:
 def protect(sql: Sql, tables: Iterable[str]) -> None:
     """Add the refusing trigger to those of our tables that lack it."""
     protected = list(filter(is_protected, tables))
-    for (table,) in sql.execute(_UNPROTECTED, (protected,)).fetchall():
+    for table, is_owner in sql.execute(_UNPROTECTED, (protected,)).fetchall():
         sql.execute(trigger_statement(table, refuse=True))
+        if is_owner:
+            sql.execute(always_statement(table))
+
+
+def always_statement(table: str) -> str:
+    """The SQL that makes a table's trigger fire under `session_replication_role` too. Only its owner may run it."""
+    return f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER signoff_sandbox"
 
 
 def trigger_statement(table: str, *, refuse: bool) -> str:

@@ -107,3 +107,13 @@ def test_missing_grant_is_named_and_the_call_goes_on_once_it_is_given(gate_with,
         ask(gate, 10)
     owner.execute(raised.value.hint.partition("run: ")[2])
     assert finish(gate, ask(gate, 10)).status == "done"
+
+
+def test_a_role_that_skips_triggers_is_told_how_to_have_ours_fire(gate_with, owner):
+    owner.execute(f"ALTER ROLE plain IN DATABASE {owner.info.dbname} SET session_replication_role = replica")
+    gate = gate_with(TABLES, AUDIT)
+    for _ in ("invoice", "line"):
+        with pytest.raises(AgentPipelineError, match="session_replication_role") as raised:
+            ask(gate, 10)
+        owner.execute(raised.value.hint.partition("run: ")[2])
+    assert ask(gate, 10).counts == {"invoice": {"insert": 1}, "line": {"insert": 2}}

@@ -9,91 +9,57 @@ fired. A -1 and a +1 with the same key are an update, a -1 alone is a delete, an
 import functools
 import itertools
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Literal
 
 from signoff.gate.sandbox.interface import MAX_MOVES, NetChange, Table, Values, cell_reader, quote
+from signoff.gate.sandbox.postgres.report import Column, Logged
 from signoff.persistence.database import Sql
 
 _ROWS_A_FETCH = 500
 _BYTES_A_FETCH = 4_000_000
-_FEW_ROWS = 4
+_LEAST_ROWS_A_FETCH = 4
+_SMALL_BYTES = 20_000
 _cursors = itertools.count()
-
-# A partition has its parent's name, and a table outside the search path has its schema too.
-_NAME = """(SELECT CASE WHEN pg_table_is_visible(oid) THEN relname ELSE relnamespace::regnamespace || '.' || relname END
-    FROM pg_class WHERE oid = coalesce(pg_partition_root({0}), {0}))"""
-# For each column: the table's name and row type, the column's name and type, whether it is an array or computed, its
-# place in the primary key, the table and column that it references, its sequence, and a virtual column's expression.
-# The row type has its schema, or a table named `line` or `path` would be taken for the built-in type.
-_COLUMNS = f"""
-SELECT {_NAME.format("a.attrelid")},
-    (SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class WHERE oid = a.attrelid),
-    a.attname, base.typname, base.typcategory = 'A',
-    a.attgenerated != '', array_position(primary_key.conkey, a.attnum), {_NAME.format("foreign_key.confrelid")},
-    (SELECT attname FROM pg_attribute WHERE attrelid = foreign_key.confrelid AND attnum = foreign_key.target),
-    coalesce(
-        (SELECT objid FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
-            WHERE refclassid = 'pg_class'::regclass AND refobjid = coalesce(pg_partition_root(a.attrelid), a.attrelid)
-            AND classid = 'pg_class'::regclass AND deptype = 'i' AND attname = a.attname LIMIT 1),
-        (SELECT refobjid FROM pg_attrdef AS d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
-            JOIN pg_sequence ON seqrelid = refobjid WHERE adrelid = a.attrelid AND adnum = a.attnum LIMIT 1)
-    ),
-    (SELECT format('CAST(%s AS %s)', pg_get_expr(adbin, adrelid), format_type(a.atttypid, a.atttypmod))
-        FROM pg_attrdef WHERE a.attgenerated = 'v' AND adrelid = a.attrelid AND adnum = a.attnum)
-FROM pg_attribute AS a
-JOIN pg_type AS declared ON declared.oid = a.atttypid
-JOIN pg_type AS base ON base.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
-LEFT JOIN pg_constraint AS primary_key ON primary_key.conrelid = a.attrelid AND primary_key.contype = 'p'
-LEFT JOIN LATERAL (
-    SELECT confrelid, confkey[array_position(conkey, a.attnum)] AS target FROM pg_constraint
-    WHERE conrelid = a.attrelid AND contype = 'f' AND a.attnum = ANY(conkey) ORDER BY oid LIMIT 1
-) AS foreign_key ON true
-WHERE a.attrelid = ?::oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"""
 
 
 class TableLog:
     """One table's part of the log."""
 
-    def __init__(self, sql: Sql, relation: int, entries: int) -> None:
-        self._sql, self._relation, self.entries = sql, relation, entries
-        self._reads: dict[str, str] = {}
-        self._virtual: dict[str, str] = {}
-        numbered: dict[str, int | None] = {}
-        kinds: dict[str, Literal["json", "bool"]] = {}
-        references, computed, key = {}, [], {}
-        described = sql.execute(_COLUMNS, (relation,)).fetchall()
-        name, self._type = described[0][:2]
-        for _, _, column, kind, array, generated, position, parent, target, sequence, virtual in described:
-            if virtual:
-                self._virtual[column] = virtual
-            self._reads[column] = cell_reader(kind, array=array)
-            if array or kind in ("json", "jsonb"):
-                kinds[column] = "json"
-            elif kind == "bool":
-                kinds[column] = "bool"
-            if sequence and kind in ("int2", "int4", "int8", "numeric"):
-                numbered[column] = sequence
-            if generated:
-                computed.append(column)
-            if position:
-                key[position] = column
-            if parent:
-                references[column] = parent, target
-        self.table = Table(name, [*self._reads], [key[n] for n in sorted(key)], references, kinds, computed, numbered)
+    def __init__(self, sql: Sql, logged: Logged) -> None:
+        self.table, self.entries = _table(logged), logged.entries
+        self._sql, self._relation, self._type = sql, logged.oid, logged.row_type
+        self._columns = {column.name: column for column in logged.columns}
+        self._rows_a_fetch = max(min(_BYTES_A_FETCH // logged.widest, _ROWS_A_FETCH), _LEAST_ROWS_A_FETCH)
+        self._is_small = logged.entries * logged.widest <= _SMALL_BYTES
 
     def altered(self) -> Iterator[NetChange]:
-        rows = self._rows(
-            f"SELECT paired, {self._cells('r')} {self._net()} WHERE n < 0 OR paired ORDER BY {self._key('r')}, net.n"
-        )
+        rows: Iterator[Values]
+        if self._is_small:
+            rows = (row[2:] for row in self._small if row[2] or not row[1])
+        else:
+            query = f"SELECT paired, {self._cells('r')} {self._net()} WHERE n < 0 OR paired"
+            rows = self._rows(f"{query} ORDER BY {self._key('r')}, net.n")
         for row in rows:
             yield NetChange(row[1:], next(rows)[1:] if row[0] else None)
 
     def inserted(self) -> Iterator[NetChange]:
-        # A bare name in ORDER BY would be the user's column, if there is one of that name.
-        new = f"{self._net()} WHERE n > 0 AND NOT paired ORDER BY net.seq"
-        return (NetChange(None, row) for row in self._rows(f"SELECT {self._cells('r')} {new}"))
+        rows: Iterator[Values]
+        if self._is_small:
+            rows = (row[3:] for row in sorted(self._small, key=itemgetter(0)) if row[1] and not row[2])
+        else:  # a bare name in ORDER BY would be the user's column, if there is one of that name
+            rows = self._rows(f"SELECT {self._cells('r')} {self._net()} WHERE n > 0 AND NOT paired ORDER BY net.seq")
+        return (NetChange(None, row) for row in rows)
+
+    @functools.cached_property
+    def _small(self) -> list[Values]:
+        """All of a small net change, by one query: each row's `seq`, whether it was added, `paired`, and its cells."""
+        query = f"SELECT net.seq, net.n > 0, paired, {self._cells('r')} {self._net()} ORDER BY {self._key('r')}, net.n"
+        return self._sql.execute(query).fetchall()
 
     def moves(self) -> list[tuple[Values, Values]]:
+        if self._is_small and len({added for _, added, paired, *_ in self._small if not paired}) < 2:
+            return []  # a move joins a row that is gone to one that is new
         columns = self.table.key or self.table.columns
         if not self.table.key and self.entries > self._rows_a_fetch:
             return []  # with no key, a move is two whole rows, and these are too many to keep in memory
@@ -121,22 +87,15 @@ class TableLog:
     def _key(self, row: str) -> str:
         return ", ".join(f"({row}).{quote(column)}" for column in self.table.key) or f"{row}::text"
 
-    def _cells(self, row: str, columns: list[str] | None = None) -> str:
-        return ", ".join(self._reads[name].format(self._cell(row, name)) for name in columns or self.table.columns)
+    def _cells(self, row: str, names: list[str] | None = None) -> str:
+        columns = (self._columns[name] for name in names or self.table.columns)
+        return ", ".join(cell_reader(c.kind, array=c.is_array).format(self._cell(row, c)) for c in columns)
 
-    def _cell(self, row: str, column: str) -> str:
+    def _cell(self, row: str, column: Column) -> str:
         """A trigger sees a virtual generated column as null, so it is worked out from the rest of the logged row."""
-        if column in self._virtual:
-            return f"(SELECT {self._virtual[column]} FROM (SELECT ({row}).*, {self._relation}::oid AS tableoid) AS t)"
-        return f"({row}).{quote(column)}"
-
-    @functools.cached_property
-    def _rows_a_fetch(self) -> int:
-        if self.entries <= _FEW_ROWS:
-            return _FEW_ROWS
-        widest = "max(coalesce(octet_length(old), 0) + coalesce(octet_length(new), 0))"
-        [(size,)] = self._sql.execute(f"SELECT {widest} FROM signoff_log WHERE relation = {self._relation}")
-        return max(min(_BYTES_A_FETCH // int(size), _ROWS_A_FETCH), _FEW_ROWS)
+        if column.expression:
+            return f"(SELECT {column.expression} FROM (SELECT ({row}).*, {self._relation}::oid AS tableoid) AS t)"
+        return f"({row}).{quote(column.name)}"
 
     def _rows(self, query: str) -> Iterator[Values]:
         if self.entries <= self._rows_a_fetch:
@@ -146,3 +105,22 @@ class TableLog:
         self._sql.execute(f"DECLARE {cursor} NO SCROLL CURSOR FOR {query}")
         while rows := self._sql.execute(f"FETCH {self._rows_a_fetch} FROM {cursor}").fetchall():
             yield from rows
+
+
+def _table(logged: Logged) -> Table:
+    columns = logged.columns
+    key = sorted((c for c in columns if c.key_position), key=lambda c: c.key_position or 0)
+    kinds: dict[str, Literal["json", "bool"]] = {
+        c.name: "bool" if c.kind == "bool" else "json"
+        for c in columns
+        if c.is_array or c.kind in ("json", "jsonb", "bool")
+    }
+    return Table(
+        logged.name,
+        [c.name for c in columns],
+        [c.name for c in key],
+        {c.name: (c.parent, c.parent_column) for c in columns if c.parent},
+        kinds,
+        [c.name for c in columns if c.is_generated],
+        {c.name: c.sequence for c in columns if c.sequence and c.kind in ("int2", "int4", "int8", "numeric")},
+    )

@@ -104,10 +104,12 @@ class PostgresGuard:
         try:
             if not self._interrupted:  # or the cancellation may still be on its way, and would abort a later statement
                 with suppress(psycopg.Error):
+                    # A rollback takes the tool's settings back, and before a commit `end_call` has reset them.
                     ended = self._connection.pgconn.transaction_status == TransactionStatus.IDLE
-                    self.sql.execute(
-                        f"{'' if ended else 'ROLLBACK;'} {self._connection.reset}, pg_advisory_unlock_all()"
-                    )
+                    size = "pg_relation_size('pg_temp.signoff_log')" if self.writable else "NULL"
+                    last = f"{'' if ended else 'ROLLBACK;'} SELECT {size}, pg_advisory_unlock_all()"
+                    [(log_bytes, _)] = self.sql.execute(last).set_result(-1)
+                    self._connection.log_bytes = log_bytes or self._connection.log_bytes
                     self._connection.prepare_threshold, reusable = self._threshold, True
         finally:
             self._pool.take_back(self._connection, keep=reusable)

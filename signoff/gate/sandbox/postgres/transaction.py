@@ -33,7 +33,7 @@ from signoff.gate.sandbox.interface import (
     Values,
     still_locked,
 )
-from signoff.gate.sandbox.postgres import numbering, triggers
+from signoff.gate.sandbox.postgres import numbering, report, triggers
 from signoff.gate.sandbox.postgres.capture import TableLog
 from signoff.gate.sandbox.postgres.guard import PostgresGuard
 from signoff.gate.sandbox.postgres.lock_waits import USERS_LOCK_TIMEOUT
@@ -56,11 +56,8 @@ _BEGIN_READING = f"""BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;
         set_config('lock_timeout', coalesce({USERS_LOCK_TIMEOUT}, 0)::text, true)"""
 _LOG_BYTES = 500_000
 _TARGET = re.compile(r'\b(?:UPDATE|INTO|FROM)\s+(?:ONLY\s+)?((?:\w+|"[^"]+")(?:\.(?:\w+|"[^"]+"))?)', re.IGNORECASE)
-_CATALOGS = """pg_class, pg_attribute, pg_proc, pg_type, pg_trigger, pg_constraint, pg_rewrite, pg_policy, pg_namespace,
-    pg_description, pg_authid, pg_largeobject, pg_largeobject_metadata"""
-# A SELECT can call a function that changes the schema. That shows as a rise in this count of writes to the catalogs.
-_CATALOG_WRITES = f"""SELECT sum(pg_stat_get_xact_tuples_inserted(c) + pg_stat_get_xact_tuples_updated(c)
-    + pg_stat_get_xact_tuples_deleted(c)) FROM unnest('{{{_CATALOGS}}}'::regclass[]) AS c"""
+_SCANS = "set_config('enable_seqscan', NULL, true)"
+"""Resets what `lock` has turned off."""
 _DEFERRED = """SELECT string_agg(DISTINCT format('%s.%I', connamespace::regnamespace, conname), ', ')
     FROM pg_constraint WHERE condeferred AND has_schema_privilege(connamespace, 'USAGE')"""
 
@@ -88,7 +85,9 @@ class _Checks:
 
 def reader(database: PostgresDatabase) -> PostgresGuard:
     def begin(connection: Connection) -> None:
-        connection.execute(f"{_BEGIN_READING}; {_users_time_zone(database, connection)}".encode())
+        zone = _users_time_zone(database)
+        setting = setting_statement(connection, zone, local=True) if zone else ""
+        connection.execute(f"{_BEGIN_READING}; {setting}".encode())
 
     deadline = running_deadline()
     guard = PostgresGuard(database.pool, database.pool.take(TOOL, begin, holder=deadline)[0])
@@ -106,7 +105,7 @@ def transact(database: PostgresDatabase, purpose: Purpose, work: Callable[[Sandb
         sandbox = PostgresSandbox(database, purpose)
         try:
             try:
-                sandbox.begin(conflicting if attempt > _ATTEMPTS_WITHOUT_LOCKS else set())
+                sandbox.lock(conflicting if attempt > _ATTEMPTS_WITHOUT_LOCKS else set())
                 return work(sandbox)
             finally:
                 sandbox.release()
@@ -132,53 +131,48 @@ class PostgresSandbox(PostgresGuard):
     dialect = "postgresql"
 
     def __init__(self, database: PostgresDatabase, purpose: Purpose) -> None:
-        connection, log_bytes = database.pool.take(TOOL, _prepare)
-        super().__init__(database.pool, connection)
-        self._lock_timeout = f"SET LOCAL lock_timeout = {connection.lock_milliseconds}"
-        self._time_zone = _users_time_zone(database, connection)
         self.began = time.time()
+        connection, _ = database.pool.take(TOOL, lambda taken: _begin(taken, purpose))
+        super().__init__(database.pool, connection)
+        zone = _users_time_zone(database)
+        settings = {"lock_timeout": connection.lock_milliseconds, "signoff.tool": "watched", **zone}
+        self._tool_settings = setting_statement(connection, settings, local=True)
         self.checks = _Checks(database, self.sql)
         self.after_commit: list[Callable[[], object]] = []
         self.committed = False
         self._purpose = purpose
-        self._log_is_bloated = log_bytes > _LOG_BYTES
         self._logs: dict[str, list[TableLog]] = {}
-        self._catalog_writes = None
+        self._counters = Counters(None, {}, {})
+        self._catalog_writes = 0
+        self._calls = 0
+        """How many have started since the transaction began or was rewound."""
 
-    def begin(self, locked: set[str]) -> None:
-        if self._log_is_bloated:  # rolled-back trials leave dead rows, and autovacuum skips temporary tables
-            self.sql.execute("TRUNCATE pg_temp.signoff_log")
-        # A trial needs one view of the data, or another writer could make it fail. A real run's reads must also stay
-        # true, or an ORM's read-modify-write would lose an update.
-        begin = f"BEGIN ISOLATION LEVEL {'REPEATABLE READ' if self._purpose == 'trial' else 'SERIALIZABLE'}"
-        # A scan would conflict: see _Checks.
-        self.sql.execute(f"{begin}; SET LOCAL enable_seqscan = off; {self._lock_timeout}")
-        for table in sorted(locked):  # before the first query, which takes the snapshot
-            self.sql.execute("SAVEPOINT signoff_lock")
+    def lock(self, tables: set[str]) -> None:
+        """Lock these tables, and set how the gate's checks wait and read. It must precede the first query."""
+        timeout = self._connection.lock_milliseconds
+        for table in sorted(tables):
+            self.sql.execute(f"SET LOCAL lock_timeout = {timeout}; SAVEPOINT signoff_lock")
             try:
                 self.sql.execute(f"LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE; RELEASE signoff_lock")
             except (psycopg.ProgrammingError, psycopg.NotSupportedError):  # the name came from a regex, and is no table
                 self.sql.execute("ROLLBACK TO signoff_lock; RELEASE signoff_lock")
+        if self._purpose == "commit":  # a scan would conflict: see `_Checks`
+            settings = {"lock_timeout": timeout, "enable_seqscan": "off"}
+            self.sql.execute(setting_statement(self._connection, settings, local=True))
 
     def start_call(self) -> None:
-        if self._catalog_writes is not None:  # after an earlier call of the round
+        before = ""
+        if self._calls:
             [(deferred,)] = self.sql.execute(_DEFERRED)
-            self.sql.execute(f"DELETE FROM signoff_log; {f'SET CONSTRAINTS {deferred} DEFERRED' if deferred else ''}")
-        started = self.sql.execute(
-            f"{_CATALOG_WRITES}; RESET enable_seqscan; SAVEPOINT signoff_call; SET LOCAL signoff.tool = 'watched'; "
-            f"{self._lock_timeout}; {self._time_zone}"
-        )
-        [(self._catalog_writes,)] = started
+            before = "DELETE FROM signoff_log;" + (f"SET CONSTRAINTS {deferred} DEFERRED;" if deferred else "")
+            before += "SAVEPOINT signoff_call;" if self._purpose == "trial" else ""
+        self._calls += 1
+        started = self.sql.execute(f"{before} {self._tool_settings}, {_SCANS}, {report.CATALOG_WRITES}")
+        [(*_, self._catalog_writes)] = started.set_result(-1)
 
     def end_call(self) -> None:
         try:
-            # Deferred constraints and triggers run now, while their changes are still logged. The reset then clears
-            # the tool's settings and `signoff.tool`, so that our own statements may write to our tables again.
-            results = self.sql.execute(
-                f"SET CONSTRAINTS ALL IMMEDIATE; SHOW signoff.tool; {self._connection.reset}; "
-                f"{_CATALOG_WRITES}; {triggers.WRITTEN}; "
-                "SELECT relation, count(*) FROM signoff_log GROUP BY relation ORDER BY min(seq)"
-            )
+            ended = report.end_call(self.sql)
         except psycopg.errors.InFailedSqlTransaction:
             raise RefusedError(
                 "A statement failed and the tool went on, so none of its changes were kept.",
@@ -188,23 +182,22 @@ class PostgresSandbox(PostgresGuard):
             if self.is_fatal(error):
                 raise
             raise ConstraintError(error.diag.message_primary or str(error)) from None
-        mode, _, catalog_writes, written, logged = (r.fetchall() for r in results.results() if r.description)
-        if catalog_writes[0][0] != self._catalog_writes or not mode[0][0]:
+        if ended.catalog_writes != self._catalog_writes or not ended.watched:
             raise RefusedError(NO_PREVIEW.format(what="a change to the schema or to the server's settings"))
-        self._require_triggers([triggers.Relation(*row) for row in written])
-        self._logs = defaultdict(list)
-        for relation, entries in logged:
-            log = TableLog(self.sql, relation, entries)
-            self._logs[log.table.name].append(log)
+        self._require_triggers(ended.written)
+        self._counters, self._logs = ended.counters, defaultdict(list)
+        for logged in ended.logged:
+            self._logs[logged.name].append(TableLog(self.sql, logged))
 
     def undo_call(self) -> bool:
-        if self._interrupted:
+        if self._interrupted or self._calls == 1:  # the first has no savepoint, since starting again loses nothing
             return False
         self.sql.execute("ROLLBACK TO signoff_call")
         return True
 
     def rewind(self, savepoint: str, *, may_fail: bool) -> bool:
         self.roll_back_to(savepoint)
+        self._calls = 0
         return True
 
     def touched(self) -> list[Table]:
@@ -223,7 +216,7 @@ class PostgresSandbox(PostgresGuard):
         return sum(log.entries for partitions in self._logs.values() for log in partitions)
 
     def counters(self) -> Counters:
-        return numbering.counters(self.sql)
+        return self._counters
 
     def moving_keys(self, draws: Sequence[Draw]) -> AbstractContextManager[None]:
         numbering.move_apart(self.sql, draws)
@@ -252,16 +245,20 @@ class PostgresSandbox(PostgresGuard):
                 yield NetChange(before, after, row.numbered)
 
 
-def _prepare(connection: Connection) -> int:
-    """Make the session's log unless it has one, and return its size in bytes."""
+def _begin(connection: Connection, purpose: Purpose) -> None:
     if connection.lock_milliseconds is None:
-        connection.execute(triggers.LOG.encode())
         shortest = f"SELECT least({LOCK_SECONDS * 1000:.0f}, {USERS_LOCK_TIMEOUT})"
-        connection.lock_milliseconds = connection.execute(shortest.encode()).fetchall()[0][0]
-    return int(connection.execute("SELECT pg_relation_size('pg_temp.signoff_log')").fetchall()[0][0])
+        prepared = connection.execute(f"{triggers.LOG}; {report.FUNCTIONS}; {shortest}".encode())
+        [(connection.lock_milliseconds,)] = prepared.set_result(-1)
+    if connection.log_bytes > _LOG_BYTES:  # rolled-back trials leave dead rows, and autovacuum skips temporary tables
+        connection.execute(b"TRUNCATE pg_temp.signoff_log")
+        connection.log_bytes = 0
+    # A trial needs one view of the data, or another writer could make it fail. A real run's reads must also stay true,
+    # or an ORM's read-modify-write would lose an update.
+    connection.execute(f"BEGIN ISOLATION LEVEL {'REPEATABLE READ' if purpose == 'trial' else 'SERIALIZABLE'}".encode())
 
 
-def _users_time_zone(database: PostgresDatabase, connection: Connection) -> str:
-    """SQL that gives a tool the time zone of the user's options, if they have one. Our own statements need UTC."""
+def _users_time_zone(database: PostgresDatabase) -> dict[str, str]:
+    """A tool gets the time zone of the user's options, if they have one. Our own statements need UTC."""
     zone = (database.server.settings or {}).get("timezone")
-    return setting_statement(connection, {"timezone": zone}, local=True) if zone else ""
+    return {"timezone": zone} if zone else {}

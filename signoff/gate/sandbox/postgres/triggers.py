@@ -12,7 +12,7 @@ import psycopg
 from signoff.errors import AgentPipelineError, DatabaseBusyError
 from signoff.persistence.database import Database
 from signoff.persistence.parts import is_protected
-from signoff.persistence.postgres.triggers import trigger_statement
+from signoff.persistence.postgres.triggers import always_statement, trigger_statement
 
 LOG = """CREATE TEMP TABLE signoff_log (seq bigint GENERATED ALWAYS AS IDENTITY, relation oid, old text, new text)
     ON COMMIT DELETE ROWS; GRANT INSERT ON signoff_log TO PUBLIC"""
@@ -20,19 +20,12 @@ LOG = """CREATE TEMP TABLE signoff_log (seq bigint GENERATED ALWAYS AS IDENTITY,
 
 _LOCK_MILLISECONDS = 100
 _WAIT_SECONDS = 600.0
-_IS_OWNER = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = ?::regclass"
-_RELATIONS = """
-SELECT c.oid::regclass::text, c.relname, c.relnamespace::regnamespace::text, c.relkind = 'f', EXISTS (
-    SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'signoff_sandbox' AND tgenabled IN ('O', 'A')
-) FROM pg_class AS c WHERE c.relkind IN ('r', 'f') AND c.relpersistence != 't' AND """
-WRITTEN = f"""{_RELATIONS} c.oid = ANY(ARRAY(
-    SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock' AND relation >= 16384
-))"""
-"""Every table that this transaction has written to, by any route, holds this lock."""
+_STANDING = """SELECT pg_has_role(relowner, 'USAGE'), current_setting('session_replication_role') = 'replica'
+    FROM pg_class WHERE oid = ?::regclass"""
 
 
 class Relation(NamedTuple):
-    """A row of `WRITTEN`."""
+    """A table that the transaction has written to, by any route."""
 
     sql_name: str
     name: str
@@ -53,9 +46,14 @@ def install(database: Database, relation: Relation) -> None:
         try:
             with database.write() as sql:
                 sql.execute(f"SET LOCAL lock_timeout = {_LOCK_MILLISECONDS}; {trigger}")
-                # Or a function that sets `session_replication_role` would write unseen. Only an owner may do this.
-                if sql.execute(_IS_OWNER, (relation.sql_name,)).fetchall() == [(True,)]:
-                    sql.execute(f"ALTER TABLE {relation.sql_name} ENABLE ALWAYS TRIGGER signoff_sandbox")
+                [(is_owner, skips_triggers)] = sql.execute(_STANDING, (relation.sql_name,))
+                if is_owner:  # or a function that sets `session_replication_role` would write unseen
+                    sql.execute(always_statement(relation.sql_name))
+            if skips_triggers and not is_owner:
+                raise AgentPipelineError(
+                    f"Changes to {relation.sql_name} cannot be previewed, since session_replication_role is 'replica'.",
+                    hint=f"As its owner, run: {always_statement(relation.sql_name)};",
+                )
             return
         except psycopg.errors.InsufficientPrivilege:
             with database.read() as sql:

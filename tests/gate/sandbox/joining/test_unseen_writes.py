@@ -2,6 +2,7 @@
 
 from contextlib import closing, suppress
 
+import pytest
 from sqlalchemy import text
 
 from signoff import ToolContext
@@ -16,7 +17,11 @@ def running(statement):
 
 
 @only_postgres
-def test_a_function_that_turns_triggers_off_is_previewed_all_the_same(app):
+@pytest.mark.parametrize("earlier", [None, "ENABLE", "DISABLE"])
+def test_a_function_that_turns_triggers_off_is_previewed_all_the_same(app, earlier):
+    if earlier:  # as 0.1.0 left it, or a restore with --disable-triggers
+        app.ask(running(WRITE))
+        app.sql(f"ALTER TABLE orders {earlier} TRIGGER signoff_sandbox")
     app.sql(f"CREATE FUNCTION bulk() RETURNS void LANGUAGE sql SET session_replication_role = replica AS '{WRITE}'")
     assert [change.after["total"] for change in app.ask(running("SELECT bulk()")).approval.changes] == [1]
 
