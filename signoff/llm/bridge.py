@@ -1,22 +1,17 @@
 """A source of replies as a LangChain chat model, so that callbacks, tracers and token streams see it."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
-from functools import lru_cache
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel, LangSmithParams
 from langchain_core.language_models._compat_bridge import achunks_to_events, chunks_to_events
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.runnables import RunnableConfig
 
 from signoff.encoding import loads_unrounded
 from signoff.llm.reply import Delta, RawCall, Reply, Source
-
-_HOOKS = ("on_chat_model_start", "on_llm_start", "on_llm_new_token", "on_llm_end", "on_llm_error")
 
 
 class Bridge(BaseChatModel):
@@ -78,18 +73,6 @@ class Observed(Bridge):
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return LangSmithParams(ls_provider=self.provider, ls_model_name=self.model_name, ls_model_type="chat")
-
-
-def is_observed(config: RunnableConfig | None) -> bool:
-    """Whether any handler in the config cares about model calls."""
-    callbacks: Any = config.get("callbacks") if config else None
-    handlers: Sequence[Any] = getattr(callbacks, "handlers", callbacks) or ()
-    return any(_has_hooks(type(h)) or not vars(h).keys().isdisjoint(_HOOKS) for h in handlers)  # type: ignore[arg-type]
-
-
-@lru_cache(maxsize=256)
-def _has_hooks(handler: type) -> bool:
-    return any(getattr(handler, hook, None) is not getattr(BaseCallbackHandler, hook) for hook in _HOOKS)
 
 
 def as_chunk(piece: Delta | Reply, message_id: str | None) -> ChatGenerationChunk:

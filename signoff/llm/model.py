@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, closing
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, cast
 
-from langchain_core.language_models import BaseChatModel
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_openai_messages
 from langchain_core.runnables import RunnableConfig
 
 from signoff.encoding import dumps
 from signoff.errors import AgentPresetResolutionError, InvalidInputError
-from signoff.llm.bridge import Observed, is_observed
 from signoff.llm.failures import Failure
 from signoff.llm.images import WithImages
-from signoff.llm.langchain_models import LangChainModel
 from signoff.llm.levels import LLMConfig
 from signoff.llm.prices import Listing, find_listing, own_tariff
 from signoff.llm.providers import COMPATIBLE, input_limit
@@ -24,12 +23,19 @@ from signoff.llm.tokens import estimate_messages, estimate_text, fewest_tokens, 
 from signoff.llm.wire import Wire
 from signoff.results import Usage
 
+if TYPE_CHECKING:  # LangChain's chat models are loaded only for a client or a callback that needs them
+    from langchain_core.language_models import BaseChatModel
+
+    from signoff.llm.bridge import Observed
+    from signoff.llm.langchain_models import LangChainModel
+
 OnDelta = Callable[[DeltaKind, str], None]
 Check = Callable[[], object]
 """Called several times a second while a blocking call waits. It breaks the call off by raising."""
 
 _SMALLEST_WINDOW = 128
 """No server cuts a prompt to less. Lower reports come from mocks and gateways that do not count."""
+_HOOKS = ("on_chat_model_start", "on_llm_start", "on_llm_new_token", "on_llm_end", "on_llm_error")
 
 
 class Model:
@@ -38,7 +44,7 @@ class Model:
     def __init__(
         self,
         config: LLMConfig | None,
-        client: BaseChatModel | None,
+        client: "BaseChatModel | None",
         *,
         system_prompt: str,
         tools: list[dict[str, Any]],
@@ -49,15 +55,14 @@ class Model:
         native = dialect.response_format if dialect.format_with_tools or not tools else None
         fields = {"tools": tools, "response_format": output and output.response_format(native)}
         source = _source(config, client, {name: value for name, value in fields.items() if value})
-        openai_api = not isinstance(source, LangChainModel) or hasattr(source.inner, "root_client")
+        openai_api = not hasattr(source, "inner") or hasattr(source.inner, "root_client")
         self._sends_itself = isinstance(source, Wire) or own is not None
         self._source = WithImages(source, from_user=openai_api)
         self._plain: Callable[[], Source] = lambda: _source(config, client, {})
         if own is not None:
             self.name, self.provider, listing = own.model_name, dialect.name, _listing(own)
         else:
-            assert isinstance(source, LangChainModel)
-            self.name, self.provider, listing = _describe(source)
+            self.name, self.provider, listing = _describe(cast("LangChainModel", source))
         levels = [level for level in (config, own) if level]
         window = listing.context or dialect.context
         stated = next((level.context for level in levels if level.context), None)
@@ -116,7 +121,7 @@ class Model:
     ) -> Reply:
         """Ask the model. Raises `ContextOverflow`, `LLMInvocationError`, and whatever `on_delta` or `check` raises."""
         call = _Call(self, self._source, self._with_opening(summary, messages), self._tool_tokens, on_delta, check)
-        if is_observed(config):
+        if _is_observed(config):
             self._observed(call, message_id).invoke(call.prompt, config, **self._shown(on_delta))
             return call.reply
         return call.run()
@@ -132,7 +137,7 @@ class Model:
     ) -> Reply:
         """`call` for an event loop. Cancelling it closes the request."""
         call = _Call(self, self._source, self._with_opening(summary, messages), self._tool_tokens, on_delta)
-        if is_observed(config):
+        if _is_observed(config):
             await self._observed(call, message_id).ainvoke(call.prompt, config, **self._shown(on_delta))
         else:
             async for _ in call.aask(call.prompt, on_delta is not None):
@@ -145,7 +150,9 @@ class Model:
         reply.text = truncate(reply.text.strip() or previous or "", summary_tokens(self.context))
         return reply
 
-    def _observed(self, call: "_Call", message_id: str) -> Observed:
+    def _observed(self, call: "_Call", message_id: str) -> "Observed":
+        from signoff.llm.bridge import Observed
+
         return Observed(
             source=call,
             message_id=message_id,
@@ -234,8 +241,22 @@ class _Call:
         return piece
 
 
-def _source(config: LLMConfig | None, client: BaseChatModel | None, fields: dict[str, Any]) -> Source:
+def _is_observed(config: RunnableConfig | None) -> bool:
+    """Whether any handler in the config cares about model calls."""
+    callbacks: Any = config.get("callbacks") if config else None
+    handlers: Sequence[Any] = getattr(callbacks, "handlers", callbacks) or ()
+    return any(_has_hooks(type(h)) or not vars(h).keys().isdisjoint(_HOOKS) for h in handlers)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=256)
+def _has_hooks(handler: type) -> bool:
+    return any(getattr(handler, hook, None) is not getattr(BaseCallbackHandler, hook) for hook in _HOOKS)
+
+
+def _source(config: LLMConfig | None, client: "BaseChatModel | None", fields: dict[str, Any]) -> Source:
     if client is not None:
+        from signoff.llm.langchain_models import LangChainModel
+
         # Looked up on the class, since LangChain's wrappers pass on the attributes of what they wrap.
         bare = getattr(type(client), "bare_source", None)
         return (bare and bare(client, fields)) or LangChainModel(client, fields.get("tools", []))
@@ -254,7 +275,7 @@ def _listing(config: LLMConfig) -> Listing:
     return Listing(find_listing(config.model_name, dialect.maker, None).context, listing.tariff)
 
 
-def _describe(foreign: LangChainModel) -> tuple[str, str, Listing]:
+def _describe(foreign: "LangChainModel") -> tuple[str, str, Listing]:
     """The name, provider and listing of another LangChain chat model."""
     named = foreign.name != type(foreign.inner).__name__
     listing = find_listing(foreign.name, foreign.provider if named and not foreign.url else None, foreign.url)
