@@ -9,8 +9,8 @@ from benchmarks.endpoint import expected, serving
 from benchmarks.peers.signoff import Contender
 from benchmarks.timing import print_table
 from signoff.graphs.graph import AgentGraph
+from signoff.graphs.loop import _Loop
 from signoff.graphs.node import Node
-from signoff.persistence.checkpoints import Saver
 
 RUNS = 300
 spent: Counter[str] = Counter()
@@ -37,8 +37,8 @@ def _clock(thread_name: str) -> float:
 
 def main() -> None:
     _meter(AgentGraph, "walk", "graph")
-    _meter(Node, "run", "nodes")
-    _meter(Saver, "put", "checkpoint")
+    _meter(Node, "invoke", "nodes")
+    _meter(_Loop, "save", "checkpoint")
     with serving() as url, tempfile.TemporaryDirectory() as folder:
         contender = Contender(url, f"{folder}/crm.sqlite")
         contender.run("rounds=3", "warm-up")
@@ -49,7 +49,7 @@ def main() -> None:
             assert contender.run("rounds=3", str(number)) == expected(results=3)
         spent.update({name: clock() - before[name] for name, clock in clocks.items()})
     parts = {
-        "LangGraph's loop: 9 steps, and loading the checkpoint": spent["graph"] - spent["nodes"],
+        "LangGraph's loop, and loading the checkpoint": spent["graph"] - spent["nodes"] - spent["checkpoint"],
         "The nodes: messages, validation, the budget and 8 commits": spent["nodes"],
         "Four HTTP requests, on aiohttp's thread": spent["http"],
         "Writing the checkpoint": spent["checkpoint"],

@@ -6,12 +6,13 @@ alive. There is no cap: work here waits on other work here, and a cap would dead
 
 import asyncio
 import contextvars
+import inspect
 import os
 import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -63,6 +64,44 @@ async def off_loop(func: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -
     if outcome[1] is not None:
         raise outcome.pop()
     return cast(T, outcome[0])
+
+
+Turns = Generator[Callable[[], Awaitable[Any]], Any, T]
+"""Blocking code that hands its long waits to an event loop. It yields an async function, and gets back its value."""
+
+
+def run_sync(turns: Turns[T]) -> T:
+    """Run code that knows its caller has no event loop, and so yields nothing."""
+    ended, value = _next_turn(turns.send, None)
+    assert ended
+    return cast(T, value)
+
+
+async def run_async(turns: Turns[T]) -> T:
+    """Run each turn on a worker thread, and await what it yields. Errors and cancellation are raised at the `yield`."""
+    step: Callable[[Any], Any] = turns.send
+    given = None
+    while True:
+        try:
+            ended, value = await off_loop(_next_turn, step, given)
+            if ended:
+                return cast(T, value)
+            step, given = turns.send, await value()
+        except BaseException as error:
+            if isinstance(error, GeneratorExit) or inspect.getgeneratorstate(turns) != inspect.GEN_SUSPENDED:
+                raise
+            step, given = turns.throw, error
+
+
+async def check_cancelled() -> None:
+    """For `Turns` to yield, so that a cancellation of their caller reaches them."""
+
+
+def _next_turn(step: Callable[[Any], Any], given: Any) -> tuple[bool, Any]:
+    try:
+        return False, step(given)
+    except StopIteration as end:
+        return True, end.value
 
 
 def watch_task() -> tuple[asyncio.AbstractEventLoop, Callable[[], bool]]:

@@ -1,8 +1,10 @@
 """The compiled graph. Every call of it owns its run from before the first step until after the last checkpoint."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Generator
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Generator
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -10,11 +12,12 @@ from langgraph._internal._config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import EmptyInputError
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command, StateSnapshot
+from langgraph.types import Command, Durability, StateSnapshot
 
 from signoff.errors import InvalidInputError
 from signoff.gate.gate import Gate
 from signoff.graphs.inputs import NO_MESSAGE, RunFinder
+from signoff.graphs.loop import is_traced, run_loop
 from signoff.graphs.stale_checkpoints import caught_up, withdraw_late_checkpoints
 from signoff.graphs.state import SubgraphOutput
 from signoff.graphs.wiring import EDGES, wired
@@ -26,17 +29,22 @@ from signoff.runs.invocation import Invocation, active
 from signoff.runs.journal import runs
 from signoff.runs.preset import ResolvedPreset
 from signoff.runs.resolution import Resolver
-from signoff.threads import off_loop
+from signoff.threads import Turns, off_loop, run_async, run_sync
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 # The run's own limits end it. LangGraph's limit on steps would only get there first.
 _NO_STEP_LIMIT: RunnableConfig = {"recursion_limit": 1_000_000}
+_GRAPH_OPTIONS = (
+    *("interrupt_before_nodes", "interrupt_after_nodes", "step_timeout", "debug"),
+    *("store", "cache", "retry_policy", "cache_policy"),
+)
+"""What an app may set on its copy of the graph, and only LangGraph's own `stream` obeys."""
 
 
 class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
-    """A preset's graph. `invoke`, `ainvoke` and the rest come through `stream` and `astream`."""
+    """A preset's graph. Its calls come through `stream` and `astream`, or through `_call` if nobody is watching."""
 
     def __init__(
         self, *, resolver: Resolver, resolved: ResolvedPreset | None, keep_checkpoints: bool, **graph: Any
@@ -49,7 +57,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         try:
             for attempt in self._attempts(invocation, self._open(invocation, input, config)):
                 with suppress(*_missing_checkpoint(invocation)):
-                    yield from self.walk(invocation, attempt, config, **options)
+                    yield from super().stream(attempt, _carrying(invocation, config), **options)
         except BaseException as raised:
             error = raised
             raise
@@ -62,7 +70,8 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         try:
             for attempt in self._attempts(invocation, await off_loop(self._open, invocation, input, config)):
                 with suppress(*_missing_checkpoint(invocation)):
-                    async with aclosing(self.awalk(invocation, attempt, config, **options)) as chunks:
+                    stream = super().astream(attempt, _carrying(invocation, config), **options)
+                    async with aclosing(cast(AsyncGenerator[Any], stream)) as chunks:
                         async for chunk in chunks:
                             yield chunk
         except BaseException as raised:
@@ -72,10 +81,51 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             await off_loop(self.close, invocation, error)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        if durability := self._unwatched_durability(config, options):
+            return run_sync(self._call(self._invocation(), input, config, durability))
         return _for_caller(super().invoke(input, config, **options), config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        if durability := self._unwatched_durability(config, options):
+            invocation = self._invocation()
+            invocation.awaits_model = True
+            invocation.note_task()
+            await invocation.database.wait_for_room()
+            return await run_async(self._call(invocation, input, config, durability))
         return _for_caller(await super().ainvoke(input, config, **options), config)
+
+    def _unwatched_durability(self, config: RunnableConfig | None, options: dict[str, Any]) -> Durability | None:
+        """The call's durability if `run_loop` can do all that it asks for, and otherwise `None`."""
+        config = ensure_config(self.config, config)
+        settings = config["configurable"]
+        if (
+            options.keys() <= {"durability"}
+            and type(self) is AgentGraph
+            and isinstance(self.checkpointer, Saver)
+            and not any(getattr(self, name) for name in _GRAPH_OPTIONS)
+            and not any(str(name).startswith(("__pregel", "checkpoint")) for name in settings)
+            and config["recursion_limit"] == _NO_STEP_LIMIT["recursion_limit"]
+            and not is_traced(config)
+        ):
+            return options.get("durability") or "async"
+        return None
+
+    def _call(
+        self, invocation: Invocation, input: Any, config: RunnableConfig | None, durability: Durability
+    ) -> Turns[Any]:
+        """What `stream` does for a call, with the last state as its only output."""
+        error = output = None
+        try:
+            for attempt in self._attempts(invocation, self._open(invocation, input, config)):
+                with suppress(*_missing_checkpoint(invocation)):
+                    complete = ensure_config(self.config, _carrying(invocation, config))
+                    output = yield from run_loop(self, invocation, attempt, complete, durability)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            self.close(invocation, error)
+        return output
 
     def bulk_update_state(self, config: RunnableConfig, *arguments: Any, **options: Any) -> RunnableConfig:
         self._refuse_update_during_run(config)
@@ -110,14 +160,16 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         assert self.resolver.database is not None
         return saved if config["configurable"].get("checkpoint_id") else caught_up(self.resolver.database, saved)
 
-    def walk(self, invocation: Invocation, input: Any, config: RunnableConfig | None, **options: Any) -> Generator[Any]:
-        """LangGraph's own `stream`, for an invocation that the caller has entered and will `close`."""
-        return cast(Generator[Any], super().stream(input, _carrying(invocation, config), **options))
-
-    def awalk(
-        self, invocation: Invocation, input: Any, config: RunnableConfig | None, **options: Any
-    ) -> AsyncGenerator[Any]:
-        return cast(AsyncGenerator[Any], super().astream(input, _carrying(invocation, config), **options))
+    def walk(self, invocation: Invocation, input: Any, durability: Durability | None) -> Turns[None]:
+        """Take a run that the caller has entered, and will `close`, to its pause or end."""
+        thread: RunnableConfig = {"configurable": {"thread_id": invocation.log.run.thread_id}}
+        config = ensure_config(self.config, _carrying(invocation, thread))
+        if not is_traced(config):
+            yield from run_loop(self, invocation, input, config, durability or "exit")
+        elif invocation.awaits_model:
+            yield partial(_drain, super().astream(input, config, durability=durability, stream_mode=[]))
+        else:
+            deque(super().stream(input, config, durability=durability, stream_mode=[]), maxlen=0)
 
     def close(self, invocation: Invocation, error: BaseException | None) -> None:
         active.pop(invocation.id, None)
@@ -169,6 +221,11 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         resuming = invocation.reenter or input is None or isinstance(input, Command)
         if invocation.claim and invocation.next is None and resuming:
             yield NO_MESSAGE
+
+
+async def _drain(stream: AsyncIterator[Any]) -> None:
+    async for _ in stream:
+        pass
 
 
 def _for_caller(output: Any, config: RunnableConfig | None) -> Any:

@@ -10,11 +10,11 @@ from langgraph.types import Command
 from signoff.encoding import portable
 from signoff.errors import NotFoundError
 from signoff.gate import claims
-from signoff.graphs.step import has_handlers
 from signoff.nodes.approval import approval
 from signoff.nodes.budget import budget
-from signoff.nodes.endings import completed
+from signoff.nodes.endings import ENDINGS
 from signoff.nodes.llm import await_reply, llm
+from signoff.nodes.tools import tools
 from signoff.runs.invocation import Invocation, Work
 from signoff.runs.journal import history
 from signoff.runs.routing import EDGES, next_node
@@ -24,100 +24,92 @@ from signoff.threads import off_loop
 State = Mapping[str, Any]
 
 
-class Node(Runnable[State, Command[Any]]):
-    """A node whose work is the same for sync and async callers. For the latter it runs off the event loop."""
+WORK: dict[str, Work] = {"budget": budget, "llm": llm, "approval": approval, "tools": tools, **ENDINGS}
 
-    def __init__(self, name: str, work: Work) -> None:
+
+class Node(Runnable[State, Command[Any]]):
+    """A node of the graph. An async caller's event loop waits for the model, and all other work runs off it."""
+
+    name: str
+
+    def __init__(self, name: str) -> None:
         self.name = name
-        self._work = work
 
     def invoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Command[Any]:
         assert config is not None
-        return self.run(self._work, Invocation.of(config), input, config)
-
-    async def ainvoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Command[Any]:
-        assert config is not None
-        invocation = Invocation.of(config)
-        invocation.note_task()
-        return await off_loop(self.run, self._work, invocation, input, config)
-
-    def run(self, work: Work, invocation: Invocation, state: State, config: RunnableConfig) -> Command[Any]:
+        invocation, name = Invocation.of(config), self.name
         if invocation.next is None:
-            self.arrive(invocation, state, config)
-        if invocation.next == self.name:
-            try:
-                target = _attempt(work, invocation, config)
-            except NotFoundError:
-                target = None
-                if not invocation.end_if_deleted():
-                    raise
-            if invocation.listener and target != END:
-                invocation.listener.wait()
-            leaving = target == "llm" and invocation.stopping
-            invocation.next = target if target and not leaving else next_node(invocation)
-        assert invocation.next is not None
-        if invocation.next != self.name and _shares_this_step(invocation, config):
+            arrive(name, invocation, input, config)
+        while True:
+            if invocation.next == name:
+                _work(name, invocation, config)
+            if invocation.next == name or not _shares_this_step(invocation):
+                break
             invocation.window.follow(invocation.log)
-            following = _SHARING[invocation.next]
-            return following.run(following._work, invocation, state, config)
-        update = _update(invocation, state)
-        return Command(goto=self._edge_towards(invocation), update=update)
-
-    def _edge_towards(self, invocation: Invocation) -> str:
-        edges = EDGES[str(self.name)]
-        if invocation.next in edges:
-            return str(invocation.next)
-        if "budget" in edges:
-            return "budget"
-        # An ending of an old checkpoint was replayed. If the thread's present run has work left, it enters afresh.
-        invocation.next, invocation.reenter = None, not invocation.log.end
-        return END
-
-    def arrive(self, invocation: Invocation, state: State, config: RunnableConfig) -> None:
-        """At an invocation's first node, compare the checkpoint with the journal."""
-        if not invocation.joined:
-            assert invocation.join is not None
-            invocation.join(state, config)
-        log, mark = invocation.log, state.get("journal")
-        past = history.Past([], [])
-        # A subgraph's task has no history of its own.
-        if ":" not in log.run.checkpoint_ns and not (log.start.forgets and not log.end):
-            with invocation.database.read() as sql:
-                past = history.past(
-                    sql,
-                    log.run.thread_id,
-                    checkpoint_ns=log.run.checkpoint_ns,
-                    after=mark["cursor"] if mark else 0,
-                    without="" if log.end else log.run.id,
-                )
-        invocation.window = Window(state, past, log)
-        if not mark:
-            invocation.forget_before = None
-        if invocation.listener:
-            invocation.listener.wait()
-        invocation.next = next_node(invocation)
-        if self.name == "approval" and (pause := state.get("pause")):
-            # An answer may be waiting, and it belongs to the requests that this checkpoint showed.
-            invocation.next, invocation.shown, invocation.note = "approval", pause["shown"], pause["note"]
-        elif self.name == "llm" and invocation.next == "budget" and not invocation.window.stale:
-            invocation.next = "llm"
-
-
-class ModelNode(Node):
-    """The one node that waits on the event loop, so that a slow model holds no thread."""
-
-    def __init__(self) -> None:
-        super().__init__("llm", llm)
+            name = str(invocation.next)
+        update = _update(invocation, input)
+        return Command(goto=_edge_from(name, invocation), update=update)
 
     async def ainvoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Command[Any]:
         assert config is not None
         invocation = Invocation.of(config)
-        if invocation.next is None:
-            await off_loop(self.arrive, invocation, input, config)
-        if invocation.next != "llm" or invocation.log.answer:
-            return await super().ainvoke(input, config)
         invocation.note_task()
-        return await off_loop(self.run, await await_reply(invocation, config), invocation, input, config)
+        if self.name == "llm":
+            if invocation.next is None:
+                await off_loop(arrive, "llm", invocation, input, config)
+            if calls_model(invocation):
+                invocation.settle_reply = await await_reply(invocation, config)
+        return await off_loop(self.invoke, input, config)
+
+
+def calls_model(invocation: Invocation) -> bool:
+    """False if the `llm` node will only pass the run on, or ask for the last answer to be repaired."""
+    return invocation.next == "llm" and not invocation.log.answer
+
+
+def arrive(name: str, invocation: Invocation, state: State, config: RunnableConfig) -> None:
+    """At an invocation's first node, compare the checkpoint with the journal, and find the node that is due."""
+    if not invocation.joined:
+        assert invocation.join is not None
+        invocation.join(state, config)
+    log, mark = invocation.log, state.get("journal")
+    past = history.Past([], [])
+    # A subgraph's task has no history of its own.
+    if ":" not in log.run.checkpoint_ns and not (log.start.forgets and not log.end):
+        with invocation.database.read() as sql:
+            past = history.past(
+                sql,
+                log.run.thread_id,
+                checkpoint_ns=log.run.checkpoint_ns,
+                after=mark["cursor"] if mark else 0,
+                without="" if log.end else log.run.id,
+            )
+    invocation.window = Window(state, past, log)
+    if not mark:
+        invocation.forget_before = None
+    if invocation.listener:
+        invocation.listener.wait()
+    invocation.next = next_node(invocation)
+    if name == "approval" and (pause := state.get("pause")):
+        # An answer may be waiting, and it belongs to the requests that this checkpoint showed.
+        invocation.next, invocation.shown, invocation.note = "approval", pause["shown"], pause["note"]
+    elif name == "llm" and invocation.next == "budget" and not invocation.window.stale:
+        invocation.next = "llm"
+
+
+def _work(name: str, invocation: Invocation, config: RunnableConfig) -> None:
+    """Do a node's work, and find the node that is due next."""
+    work, invocation.settle_reply = invocation.settle_reply or WORK[name], None
+    try:
+        target = _attempt(work, invocation, config)
+    except NotFoundError:
+        target = None
+        if not invocation.end_if_deleted():
+            raise
+    if invocation.listener and target != END:
+        invocation.listener.wait()
+    leaving = target == "llm" and invocation.stopping
+    invocation.next = target if target and not leaving else next_node(invocation)
 
 
 def _attempt(work: Work, invocation: Invocation, config: RunnableConfig) -> str | None:
@@ -133,14 +125,31 @@ def _attempt(work: Work, invocation: Invocation, config: RunnableConfig) -> str 
         return None
 
 
-_SHARING = {work.__name__: Node(work.__name__, work) for work in (budget, approval, completed)}
-
-
-def _shares_this_step(invocation: Invocation, config: RunnableConfig) -> bool:
-    """Whether the next node runs at once. A step of its own costs more than its work, and serves only an onlooker."""
-    if invocation.next not in _SHARING or invocation.steps_are_seen or has_handlers(config):
+def _shares_this_step(invocation: Invocation) -> bool:
+    """Whether the node that is due runs at once. A step of its own costs more than most nodes' work."""
+    if invocation.steps_are_seen:
         return False
-    return not (invocation.next == "approval" and (invocation.shown or invocation.error))  # it pauses or raises
+    match invocation.next:
+        case "budget" | "completed":
+            return True
+        case "approval":  # to pause or raise, it needs the state to be up to date
+            return not (invocation.shown or invocation.error)
+        case "tools":
+            return not invocation.stopping
+        case "llm":
+            return not (invocation.stopping or invocation.awaits_model)
+    return False
+
+
+def _edge_from(name: str, invocation: Invocation) -> str:
+    """The edge that leads towards the node that is due."""
+    if invocation.next in EDGES[name]:
+        return str(invocation.next)
+    if "budget" in EDGES[name]:
+        return "budget"
+    # An ending of an old checkpoint was replayed. If the thread's present run has work left, it enters afresh.
+    invocation.next, invocation.reenter = None, not invocation.log.end
+    return END
 
 
 def _update(invocation: Invocation, state: State) -> dict[str, Any]:

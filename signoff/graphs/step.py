@@ -41,4 +41,4 @@ class LeanStep(Runnable[Any, Any]):
 
 
 def has_handlers(config: RunnableConfig | None) -> bool:
-    return bool(getattr(config and config.get("callbacks"), "handlers", True))
+    return bool(getattr(config and config.get("callbacks"), "handlers", None))

@@ -12,8 +12,7 @@ the run which writes it still exists, and writes nothing if it does not.
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
 from importlib import import_module
@@ -54,30 +53,8 @@ CALL_KEY = "__signoff_invocation"
 """The key in a graph's config whose value names that call of the graph."""
 run_of_call: dict[str, Callable[[], str | None]] = {}
 """For each graph call under way, what gives its run's id, once it has a run. A config can hold only JSON."""
-# A context variable, because LangGraph's `put` stands between ours and the transaction.
-_writing_run: ContextVar[str | None] = ContextVar("signoff_checkpoint_run", default=None)
-
-
-class _RunDeletedError(Exception):
-    """Rolls back a checkpoint of a deleted run."""
-
-
-@contextmanager
-def _unless_deleted(config: RunnableConfig) -> Iterator[None]:
-    find_run = run_of_call.get(config["configurable"].get(CALL_KEY, ""))
-    token = _writing_run.set(find_run() if find_run else None)
-    try:
-        with suppress(_RunDeletedError):
-            yield
-    finally:
-        _writing_run.reset(token)
-
-
-def require_run(sql: Sql, lock: str = "") -> None:
-    """Called first in a saver's transaction. `lock` is the clause that keeps the run's row from being deleted."""
-    run_id = _writing_run.get()
-    if run_id and not sql.execute(f"SELECT 1 FROM signoff_runs WHERE id = ? {lock}", (run_id,)).fetchall():
-        raise _RunDeletedError
+open_transaction: ContextVar[Sql | None] = ContextVar("checkpoint_transaction", default=None)
+"""That of `write_together`. It is a context variable because LangGraph's `put` stands between us and its cursor."""
 
 
 @lru_cache(256)
@@ -166,6 +143,10 @@ class _WarmWindows:
 class Saver(BaseCheckpointSaver[str]):
     """A saver whose async methods run its sync ones off the event loop, where they may wait for a writer."""
 
+    _database: Database
+    _HOLD_RUN = "SELECT 1 FROM signoff_runs WHERE id = ?"
+    """Finds a run's row, and keeps it from being deleted until the transaction ends."""
+
     @cached_property
     def _warm(self) -> _WarmWindows:
         return _WarmWindows()
@@ -181,16 +162,30 @@ class Saver(BaseCheckpointSaver[str]):
             self._warm.keep(config["configurable"]["thread_id"], messages)
         # LangGraph copies the plain values of these two into the stored metadata, API keys included.
         public: Any = {part: _without_secrets(config.get(part) or {}) for part in ("configurable", "metadata")}
-        with _unless_deleted(config):
-            return super().put(public, checkpoint, metadata, new_versions)
+        self.write_together(config, [partial(super().put, public, checkpoint, metadata, new_versions)])
         address = {name: config["configurable"][name] for name in ("thread_id", "checkpoint_ns")}
         return {"configurable": {**address, "checkpoint_id": checkpoint["id"]}}
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        with _unless_deleted(config):
-            super().put_writes(config, writes, task_id, task_path)
+        self.write_together(config, [partial(super().put_writes, config, writes, task_id, task_path)])
+
+    def write_together(self, config: RunnableConfig, writes: Iterable[Callable[[], object]]) -> None:
+        """Make these calls of the saver in one transaction, unless the run of the graph call has been deleted."""
+        if open_transaction.get():
+            for write in writes:
+                write()
+            return
+        find_run = run_of_call.get(config["configurable"].get(CALL_KEY, ""))
+        with self._database.write() as sql:
+            if (run_id := find_run and find_run()) and not sql.execute(self._HOLD_RUN, (run_id,)).fetchall():
+                return
+            token = open_transaction.set(sql)
+            try:
+                self.write_together(config, writes)
+            finally:
+                open_transaction.reset(token)
 
     def forget_before(self, thread_id: str, checkpoint_id: str) -> None:
         """Delete the thread's top-level checkpoints that are older than this id."""

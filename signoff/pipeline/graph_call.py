@@ -16,7 +16,7 @@ from signoff.pipeline.feed import Feed
 from signoff.results import AgentPipelineResult
 from signoff.runs import entry
 from signoff.runs.invocation import Invocation
-from signoff.threads import off_loop, spawn
+from signoff.threads import Turns, off_loop, run_async, run_sync, spawn
 
 Enter = Callable[[Invocation], dict[str, Any] | None]
 """Begins or claims a run, and returns the graph's input, or `None` if there is nothing to do."""
@@ -35,12 +35,11 @@ class GraphCall:
     ) -> None:
         assert graph.resolver.config is not None
         self._graph, self._enter, self._report, self._cancel = graph, enter, report, cancel
-        self._options: dict[str, Any] = {"durability": durability, "stream_mode": []}
+        self._durability = durability
         self._invocation = Invocation(graph.resolver.config)
-        self._invocation.steps_are_seen = durability != "exit"
 
     def run(self) -> AgentPipelineResult:
-        return _on_its_own().run(self._run)
+        return _on_its_own().run(run_sync, self._turns())
 
     async def arun(self) -> AgentPipelineResult:
         """Cancelling the task cancels the run."""
@@ -104,37 +103,23 @@ class GraphCall:
         if error:
             raise error
 
-    def _run(self) -> AgentPipelineResult:
+    async def _arun(self) -> AgentPipelineResult:
+        self._invocation.awaits_model = True
+        self._invocation.note_task()
+        await self._invocation.database.wait_for_room()
+        return await run_async(self._turns())
+
+    def _turns(self) -> Turns[AgentPipelineResult]:
         invocation, error = self._invocation, None
         try:
             if (input := self._enter(invocation)) is not None:
-                for _ in self._graph.walk(invocation, input, self._config(), **self._options):
-                    pass
+                yield from self._graph.walk(invocation, input, self._durability)
         except BaseException as raised:
             error = raised
             raise
         finally:
             self._graph.close(invocation, error)
         return self._report(invocation)
-
-    async def _arun(self) -> AgentPipelineResult:
-        invocation = self._invocation
-        await invocation.database.wait_for_room()
-        try:
-            if (input := await off_loop(self._enter, invocation)) is not None:
-                async for _ in self._graph.awalk(invocation, input, self._config(), **self._options):
-                    pass
-        except BaseException as error:
-            await off_loop(self._graph.close, invocation, error)
-            raise
-        return await off_loop(self._finish)
-
-    def _finish(self) -> AgentPipelineResult:
-        self._graph.close(self._invocation, None)
-        return self._report(self._invocation)
-
-    def _config(self) -> Any:
-        return {"configurable": {"thread_id": self._invocation.log.run.thread_id}}
 
     def _abandon(self) -> None:
         invocation = self._invocation

@@ -76,6 +76,10 @@ class Invocation:
         self.next: str | None = None
         self.steps_are_seen = True
         """Whether the graph's steps may be streamed or checkpointed."""
+        self.awaits_model = False
+        """Whether the model is called on the caller's event loop."""
+        self.settle_reply: Work | None = None
+        """After such a call, the work that records its reply."""
         self.reenter = False
         """Whether the graph must be entered again from its start, since it ended while the run had work left."""
         self.shown: dict[str, str] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
@@ -11,10 +11,16 @@ from psycopg import Cursor
 from psycopg.pq import Format
 from psycopg.rows import DictRow, dict_row
 
-from signoff.persistence.checkpoints import MessageSerializer, Saver, delete_conversation, on_our_tables, require_run
+from signoff.persistence.checkpoints import (
+    MessageSerializer,
+    Saver,
+    delete_conversation,
+    on_our_tables,
+    open_transaction,
+)
 from signoff.persistence.database import Database
-from signoff.persistence.postgres.connection import Connection
-from signoff.persistence.postgres.pool import Pool, Writing
+from signoff.persistence.postgres.connection import Connection, Statements
+from signoff.persistence.postgres.pool import Pool
 from signoff.persistence.postgres.slots import STATEMENT
 
 # Every part of one statement sees the rows as they were before it, so the last part must skip the deleted checkpoints.
@@ -44,6 +50,8 @@ class RenamingCursor(Cursor[DictRow]):
 class Checkpointer(Saver, PostgresSaver):
     """Checkpoints in the same database as the business tables. Threads do not wait for each other."""
 
+    _HOLD_RUN = f"{Saver._HOLD_RUN} FOR KEY SHARE"
+
     def __init__(self, database: Database, pool: Pool) -> None:
         BaseCheckpointSaver.__init__(self, serde=MessageSerializer())
         self.pipe = None
@@ -55,8 +63,7 @@ class Checkpointer(Saver, PostgresSaver):
     @contextmanager
     def _cursor(self, *, pipeline: bool = False) -> Generator[Cursor[DictRow], None, None]:
         if pipeline:  # which is how the saver asks for a transaction
-            with Writing(self._pool) as sql, RenamingCursor(sql.connection) as cursor:
-                require_run(sql, "FOR KEY SHARE")
+            with RenamingCursor(cast(Statements, open_transaction.get()).connection) as cursor:
                 yield cursor
             return
         connection, _ = self._pool.take(STATEMENT, lambda taken: taken.execute(""))

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -11,7 +11,13 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from signoff.logs import get_logger
-from signoff.persistence.checkpoints import MessageSerializer, Saver, delete_conversation, on_our_tables, require_run
+from signoff.persistence.checkpoints import (
+    MessageSerializer,
+    Saver,
+    delete_conversation,
+    on_our_tables,
+    open_transaction,
+)
 from signoff.persistence.database import Database
 from signoff.persistence.erasing import CONVERSATION_TABLES, overwrite_erased
 
@@ -49,8 +55,7 @@ class Checkpointer(Saver, SqliteSaver):
 
     @contextmanager
     def cursor(self, transaction: bool = True) -> Generator[sqlite3.Cursor, None, None]:
-        with self._database.write() if transaction else self._database.read() as sql:
-            require_run(sql)
+        with nullcontext(open_transaction.get()) if transaction else self._database.read() as sql:
             self._connection.borrowed = cast(sqlite3.Connection, sql)
             with closing(self.conn.cursor()) as cursor:
                 yield cursor
