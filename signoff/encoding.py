@@ -42,16 +42,20 @@ def loads(text: str | bytes) -> Any:
 
 def loads_unrounded(text: str) -> Any:
     """`loads`, with a `Decimal` for each number that a float would round. For what a model or a person wrote."""
-    return json.loads(text, parse_int=read_integer, parse_float=read_fraction)
+    return _UNROUNDED.decode(text)
 
 
 def loads_exact(text: str) -> Any:
     """`loads`, with a `Decimal` for each number that no float is written as, such as 129.00. For what `dumps` wrote."""
-    return json.loads(text, parse_int=read_integer, parse_float=_as_written)
+    return _EXACT.decode(text)
 
 
 def _as_written(digits: str) -> float | Decimal:
     return float(digits) if dumps(float(digits)) == digits else read_decimal(digits)
+
+
+_UNROUNDED = json.JSONDecoder(parse_int=read_integer, parse_float=read_fraction)
+_EXACT = json.JSONDecoder(parse_int=read_integer, parse_float=_as_written)
 
 
 def as_json(value: Any) -> Any:

@@ -11,7 +11,7 @@ from signoff.encoding import dumps
 
 def stamp(moment: datetime | None = None) -> str:
     """A time as it is stored: UTC text of one width, which sorts as time does."""
-    return (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds")
+    return (moment.astimezone(UTC) if moment else datetime.now(UTC)).isoformat(timespec="microseconds")
 
 
 def new_id() -> str:
