@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Tests and benchmarks start many processes, and each would otherwise compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
-BENCHMARKS := compare approved anatomy wide served history model_call tokens previews receipts joining first_use resumes adapters inbox crm shop sql cli server console workers
+BENCHMARKS := compare approved anatomy wide served history model_call tokens previews receipts joining first_use resumes writes adapters inbox crm shop sql cli server console workers
 
 .PHONY: install demo lint test test-postgres-18 test-real soak mutants bench bench-all lock
 
