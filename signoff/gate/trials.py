@@ -13,6 +13,7 @@ from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
 from signoff.gate.changes import Preview
 from signoff.gate.changes.changeset import ChangeSet, capture
+from signoff.gate.changes.codes import COMPARISONS, FixedCharacters
 from signoff.gate.changes.declared import Declared, listed_in
 from signoff.gate.changes.drawn import draws_to_tell_apart
 from signoff.gate.changes.earlier import EarlierCalls
@@ -50,11 +51,16 @@ def try_round(
     """
     calls = [_Call(job, habits_of(job.tool, afresh=afresh), dumps(job.arguments.shown)) for job in jobs]
     results: dict[_Call, Preview | Outcome] = {}
-    for attempt in range(1, _ATTEMPTS + 1):
+    attempt, comparisons = 1, 1
+    while attempt <= _ATTEMPTS and comparisons <= COMPARISONS:
         with closing(Scratch()) as scratch:
             # The last attempt leaves the keys alone: on SQLite, `1000 + id` repeats as long as nobody else inserts.
             results = _Trials(database, calls, scratch, inspect).previews(ignore, move_keys=attempt < _ATTEMPTS)
-        if not any(isinstance(result, Outcome) for result in results.values()):
+        if any(isinstance(result, Outcome) for result in results.values()):
+            attempt += 1
+        elif any(call.fixed.in_doubt for call in results):
+            comparisons += 1
+        else:
             break
     return [call.failure or results[call] for call in calls]
 
@@ -66,6 +72,9 @@ class _Call:
     arguments: str
     failure: Outcome | None = None
     """Why its first trial failed. It is then left out of all others."""
+
+    def __post_init__(self) -> None:
+        self.fixed = FixedCharacters(self.habits.fixed_characters)
 
 
 _Run = dict[_Call, ChangeSet | Outcome]
@@ -99,7 +108,8 @@ class _Trials:
                 if isinstance(second, Outcome):
                     results[call] = second
                     continue
-                marked = marker.mark(first, second, declared, call.habits, last=len(results) + 1 == len(self.first))
+                last = len(results) + 1 == len(self.first)
+                marked = marker.mark(first, second, declared, call.habits, call.fixed, last=last)
             except UnrepeatableError as error:
                 results[call] = Outcome.raised(error)
             else:

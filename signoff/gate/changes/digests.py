@@ -20,6 +20,7 @@ from typing import Any
 from signoff.gate.changes import clocks
 from signoff.gate.changes.cells import UUID, Hole, Holes, cut, spelling
 from signoff.gate.changes.changeset import ChangeSet, Group, Op, same
+from signoff.gate.changes.codes import Code
 from signoff.gate.changes.earlier import EarlierCalls, Origin, cell_name
 from signoff.gate.changes.patterns import Pattern, Shape
 from signoff.gate.changes.scratch import Scratch
@@ -130,9 +131,10 @@ class Digester:
             last, number = counters.sequences.get(name), spelling(value)
             return last is not None and number.isdecimal() and min(in_trial, last - draws) < int(number) <= last
         if hole.kind == "word":  # it must be of the same make, or it may be data that has taken the code's place
-            if isinstance(value, str) and hole.detail and abs(len(value) - hole.detail) > max(2, hole.detail // 4):
+            code, is_text = Code(*hole.detail), isinstance(value, str)
+            if not isinstance(value, str | bytes) or (is_text and not code.may_have_length(len(value))):
                 return None
-            return type(value).__name__, isinstance(value, str) and bool(UUID.fullmatch(value))
+            return is_text, is_text and bool(UUID.fullmatch(str(value))), code.fixed_part(value)
         return hole.kind  # a reference is held by its links
 
 

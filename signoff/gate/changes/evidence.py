@@ -10,7 +10,8 @@ from typing import Any
 from signoff.gate.changes import clocks
 from signoff.gate.changes.cells import DIGITS, UUID, Hole, Holes, Span, pieces, spelling, split
 from signoff.gate.changes.changeset import ChangeSet, same
-from signoff.gate.changes.habits import Column, Habits
+from signoff.gate.changes.codes import Code, Column, FixedCharacters
+from signoff.gate.changes.habits import Habits
 
 _NUMBER = re.compile(r"[-+$]*[0-9][0-9.]*")
 _ONE_NUMBER = re.compile(r"([^0-9]*+)[0-9][0-9.]*+([^0-9]*+)")
@@ -30,6 +31,7 @@ class Evidence:
     first: ChangeSet
     second: ChangeSet
     habits: Habits
+    fixed: FixedCharacters
     key_hole: Callable[[Any, Any], Hole | None]
     """The hole for two numbers that are one new row's key in the two trials."""
     codes: Counter[tuple[Column, int]] = field(default_factory=Counter)
@@ -46,7 +48,7 @@ class Evidence:
             if same(one, other):
                 return ()
             if isinstance(one, bytes) and isinstance(other, bytes):
-                return (Hole("word"),)
+                return (self._word(column, None, one, other),)
             raise Varies
         if one == other and not clocks.MAY_HOLD_A_TIME.search(one) and not self.habits.holds_transaction.get(column):
             return ()
@@ -99,7 +101,12 @@ class Evidence:
         self.codes[column, span.word] += 1 if is_code else -1
         if not is_code and (span.start or span.stop):  # another piece of the word may be a code, and must not cover it
             self.codes[column, span.word] -= 1
-        return Hole("word", span, len(one) if len(one) == len(other) else None)
+        return self._word(column, span, one, other)
+
+    def _word(self, column: Column, span: Span | None, one: str | bytes, other: str | bytes) -> Hole:
+        hole = Hole("word", span, Code(len(one), even=len(one) == len(other)))
+        self.fixed.compare(column, hole, one, other, self.first.window)
+        return hole
 
     def _clock(self, column: Column, one: Any, other: Any) -> Hole | None:
         if (first := clocks.moment(one)) is None or (second := clocks.moment(other)) is None:

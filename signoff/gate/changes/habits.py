@@ -17,11 +17,9 @@ from typing import Any, NamedTuple
 from signoff.gate.changes.cells import pieces, split
 from signoff.gate.changes.changeset import ChangeSet
 from signoff.gate.changes.clocks import MAY_HOLD_A_TIME, Moment, Window, moment
+from signoff.gate.changes.codes import Column, Place, Runs
 from signoff.gate.changes.drawn import numbers_in
 from signoff.tools.tool import Tool
-
-Column = tuple[str, str]
-"""A table and one of its columns."""
 
 _ROWS_LOOKED_AT = 250
 _MOST_REMEMBERED = 1_000
@@ -41,6 +39,8 @@ class Habits:
     holds_transaction: dict[Column, bool] = field(default_factory=dict)
     steady: set[int] = field(default_factory=set)
     """The `traits` of changes that were the same in two trials, but for the clock."""
+    fixed_characters: dict[Place, Runs] = field(default_factory=dict)
+    """The characters of its random words that repeated trials have shown to be fixed."""
 
     def offset_of(self, column: Column, time: Moment, window: Window) -> float | None:
         """The offset at which a written time is known to follow the clock."""

@@ -15,6 +15,7 @@ from signoff.errors import AgentPipelineError
 from signoff.gate.changes import clocks
 from signoff.gate.changes.cells import Hole, Holes
 from signoff.gate.changes.changeset import ChangeSet, Op, same
+from signoff.gate.changes.codes import FixedCharacters
 from signoff.gate.changes.declared import Declared
 from signoff.gate.changes.digests import step
 from signoff.gate.changes.drawn import DrawnKeys, is_drawn, numbered_columns
@@ -42,14 +43,21 @@ class Marker:
         self._keys, self._generated = DrawnKeys(scratch), GeneratedValues(scratch)
 
     def mark(
-        self, first: ChangeSet, second: ChangeSet, declared: Declared, habits: Habits, *, last: bool
+        self,
+        first: ChangeSet,
+        second: ChangeSet,
+        declared: Declared,
+        habits: Habits,
+        fixed: FixedCharacters,
+        *,
+        last: bool,
     ) -> dict[tuple[str, Op], Marks]:
         """The holes of the next call, or `UnrepeatableError`."""
         call = self._keys.start_call()
         for table in {**first.counts, **second.counts}:
             if first.counts.get(table) != second.counts.get(table):
                 raise _other_rows(table)
-        evidence = Evidence(first, second, habits, self._keys.hole_for)
+        evidence = Evidence(first, second, habits, fixed, self._keys.hole_for)
         marked: dict[tuple[str, Op], Marks] = {}
         markers = []
         for name, group in first.groups.items():  # every key must be known first, as any table may refer to it
@@ -66,8 +74,10 @@ class Marker:
             if codes < 0:
                 raise _varies(*column)
         _check_random_references(marked.values())
+        fixed.in_doubt = False
         for marks in marked.values():
             self._keys.link(marks)
+            marks.fix_characters(fixed)
         return marked
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from signoff.gate.changes.cells import Hole, Holes, Span, cut, spelling
 from signoff.gate.changes.changeset import Group
+from signoff.gate.changes.codes import FixedCharacters
 from signoff.gate.changes.earlier import Origin, cell_name
 from signoff.gate.changes.patterns import Pattern, Shape, pack_order
 from signoff.gate.changes.scratch import Lookup, Scratch
@@ -35,6 +36,14 @@ class Marks:
         kinds = {hole.kind for shape in self.shapes for _, holes in shape for hole in holes}
         from_a_sequence = "key" in kinds and any(self.group.table.numbered.values())
         return kinds.isdisjoint(_RANDOM) and not from_a_sequence
+
+    def fix_characters(self, fixed: FixedCharacters) -> None:
+        """Give each random word's hole the characters that are not random."""
+        table, columns = self.group.table.name, self.group.columns
+        self.shapes = {
+            tuple((slot, tuple(fixed.with_fixed((table, columns[slot]), h) for h in holes)) for slot, holes in shape): n
+            for shape, n in self.shapes.items()
+        }
 
     def pattern(self) -> Pattern:
         pattern = Pattern(tuple(self.shapes), "", tuple(sorted(self.linked)))

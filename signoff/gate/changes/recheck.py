@@ -12,6 +12,7 @@ from typing import Any
 from signoff.approvals import Change
 from signoff.gate.changes.cells import Holes, cut
 from signoff.gate.changes.changeset import ChangeSet, Group, Op
+from signoff.gate.changes.codes import Code
 from signoff.gate.changes.digests import Columns, Digester
 from signoff.gate.changes.earlier import EarlierCalls
 from signoff.gate.changes.follow_up_rows import as_shown, table_of
@@ -138,6 +139,14 @@ def _checksum(values: Any) -> int:
     return sum(map(zlib.crc32, map(str.encode, map(repr, values))))
 
 
+def _literals(text: str, holes: Holes) -> Any:
+    """What lies around a text's holes, and the fixed characters of its random words."""
+    if (parts := cut(text, [hole.span for hole in holes])) is None:
+        return None
+    words = ((Code(*hole.detail), word) for hole, word in zip(holes, parts[1], strict=True) if hole.kind == "word")
+    return parts[0], [code.fixed_part(word) for code, word in words]
+
+
 class _Sample:
     """The rows that the approver sees."""
 
@@ -163,8 +172,7 @@ class _Sample:
             found = holes.get(slot, ())
             kinds[column].update(hole.kind for hole in found if touched or hole.kind not in ("relative", "computed"))
             if found and found[0].span and not holds_secret(table, column, value, secrets):
-                parts = cut(value, [hole.span for hole in found])
-                literals[column] = fingerprint(parts and parts[0])
+                literals[column] = fingerprint(_literals(value, found))
         self.literals.append(literals)
         self.changes.append(
             Change(

@@ -1,8 +1,10 @@
 """Which holes two trials show, which tools they refuse, and what a gate does with that."""
 
+import base64
 import itertools
 import json
 import secrets
+import string
 import time
 import uuid
 from contextlib import closing, suppress
@@ -31,6 +33,63 @@ def test_only_the_random_word_of_a_text_may_differ(bench):
     assert bench.recheck(bench.job(note)) == []
     [difference] = bench.recheck(bench.job(note), "UPDATE orders SET total = 81 WHERE id = 8")
     assert difference.startswith("orders 7: status was to be")
+
+
+def digits_and_letters():
+    return secrets.token_hex(4).upper() + secrets.choice("GHJKLMNPQRSTVWXZ")
+
+
+@pytest.mark.parametrize("later", [20, 100, 1])
+@pytest.mark.parametrize("code", ["SAVE{n}{a}", "{a}OFF{n}", "{a}{n}{b}", "{n}{a}", "use {n}{token} now"])
+def test_data_inside_a_random_word_is_fixed(bench, code, later):
+    def issue(session):
+        n = session.execute(text("SELECT total FROM orders WHERE id = 8")).scalar()
+        status = code.format(n=n, a=digits_and_letters(), b=digits_and_letters(), token=secrets.token_urlsafe(24))
+        session.execute(text(STATUS), {"v": status})
+
+    bench.sql("UPDATE orders SET total = 10 WHERE id = 8")
+    job = bench.job(issue)
+    assert later != 20 or bench.recheck(job) == []
+    [difference] = bench.recheck(job, f"UPDATE orders SET total = {later} WHERE id = 8")
+    assert difference.startswith("orders 7: status was to be")
+
+
+@on_sqlite
+def test_data_inside_random_bytes_is_fixed(bench):
+    percent = [b"10"]
+    job = bench.job(put(STATUS, lambda: percent[-1] + secrets.token_bytes(8)))
+    assert bench.recheck(job) == []
+    assert bench.recheck(job, lambda: percent.append(b"20"))
+
+
+@on_sqlite
+def test_characters_that_agree_by_chance_are_not_fixed(bench):
+    codes = iter(["K7B64A68", "K7C5F9D8", "K2X81C3E", "M9Q40D7A", "Z1P93B5F"])
+    assert bench.recheck(bench.job(put(STATUS, codes.__next__))) == []
+
+
+def spelt(number, alphabet, width):
+    return "".join(alphabet[int(number) // len(alphabet) ** n % len(alphabet)] for n in reversed(range(width)))
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: spelt(time.time() * 1000 * 2**20, "0123456789ABCDEFGHJKMNPQRSTVWXYZ", 14) + secrets.token_hex(6),
+        lambda: f"{int(time.time()):x}5e1f09ab7c{secrets.token_hex(3)}",
+        lambda: f"{int(time.time() * 1000):012x}7{secrets.token_hex(2)[1:]}b{secrets.token_hex(8)[1:]}",
+        lambda: f"c{spelt(time.time() * 1000, string.digits + string.ascii_lowercase, 8)}0000{secrets.token_hex(6)}",
+        lambda: f"T{int(time.time())}{digits_and_letters()}",
+        lambda: f"T{now():%Y%m%d%H%M%S}{digits_and_letters()}",
+        lambda: base64.urlsafe_b64encode(
+            f'{{"exp": {int(time.time()) + 900}, "id": "{uuid.uuid4()}"}}'.encode()
+        ).decode(),
+    ],
+    ids=["ULID", "ObjectId", "UUID 7", "cuid", "Unix time", "date and time", "JWT"],
+)
+def test_id_that_is_made_from_the_time_needs_one_approval(bench, wait, make):
+    assert bench.recheck(bench.job(put(STATUS, make)), wait) == []
 
 
 def test_one_word_has_one_value_everywhere(bench):
