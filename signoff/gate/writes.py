@@ -14,6 +14,7 @@ from signoff.gate.changes.earlier import EarlierCalls
 from signoff.gate.changes.follow_up_rows import with_follow_ups
 from signoff.gate.changes.recheck import is_as_approved
 from signoff.gate.changes.scratch import Scratch
+from signoff.gate.changes.sequences import read_positions
 from signoff.gate.database_tools import run_in
 from signoff.gate.sandbox import in_sandbox
 from signoff.gate.sandbox.interface import ConstraintError, Sandbox
@@ -72,6 +73,7 @@ def commit_round(
             earlier = EarlierCalls(scratch)
             for index, (bound, approved) in enumerate(writes):
                 hooks, first = sandbox.after_commit, len(sandbox.after_commit)
+                positions = read_positions(sandbox.checks, approved, sandbox.dialect)
                 outcomes.append(run_in(database, sandbox, bound))
                 hooks[first:] = [partial(_run_hook, hook, partial(hook_failed, index)) for hook in hooks[first:]]
                 if not outcomes[-1].ok:
@@ -83,7 +85,7 @@ def commit_round(
                     changes = with_follow_ups(written[-1], outcomes[-1].follow_ups, scratch)
                 except InvalidInputError as error:
                     return {index: Outcome.raised(error)}
-                if approved and not is_as_approved(approved, changes, earlier, scratch):
+                if approved and not is_as_approved(approved, changes, earlier, scratch, positions):
                     changed[index] = approved  # the later calls still run, to learn which have changed too
                 earlier.calls.append(changes)
             if changed:

@@ -5,6 +5,7 @@ import pickle
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from itertools import chain
 from operator import length_hint
 from typing import Literal
@@ -26,7 +27,7 @@ def net_changes(sandbox: Sandbox) -> Iterator[tuple[Table, Op, NetChange]]:
     """Each row that the call which has just ended changed, table by table. Read it before the next call starts."""
     for table in sandbox.touched():
         for row in _with_moves(table, chain(sandbox.altered(table), sandbox.inserted(table)), sandbox.moves(table)):
-            if row.before != row.after:
+            if row.before != row.after or not all(map(identical, row.before or (), row.after or ())):
                 yield table, "insert" if row.before is None else "delete" if row.after is None else "update", row
 
 
@@ -37,8 +38,8 @@ class Group:
     before, and a delete none after. A position in that tuple is a *slot*.
     """
 
-    def __init__(self, scratch: Scratch, table: Table, op: Op) -> None:
-        self.table, self.op, self.count = table, op, 0
+    def __init__(self, scratch: Scratch, table: Table, op: Op, counters: Counters) -> None:
+        self.table, self.op, self.counters, self.count = table, op, counters, 0
         self.columns = table.columns * (2 if op == "update" else 1)
         """The column of each slot."""
         self.first_after = 0 if op == "insert" else len(table.columns)
@@ -73,7 +74,8 @@ class Group:
 
     def is_written(self, row: Values, slot: int) -> bool:
         """Whether a slot holds a value that the call gave the cell."""
-        return slot >= self.first_after and (self.op == "insert" or not same(row[slot], row[slot - self.first_after]))
+        before = slot - self.first_after
+        return before >= 0 and (self.op == "insert" or not identical(row[slot], row[before]))
 
     def key_slots(self, *, after: bool) -> list[int]:
         """The slots that name a row. In a table with no key, that is all of them."""
@@ -130,7 +132,7 @@ class ChangeSet:
         size = 0
         for table, op, change in changes:
             if (group := self.groups.get((table.name, op))) is None:
-                group = self.groups[table.name, op] = Group(scratch, table, op)
+                group = self.groups[table.name, op] = Group(scratch, table, op, self.counters)
             size += group.add(change)
             if limited and size > limits.MAX_CHANGED_BYTES:
                 raise _too_large(f"rows that hold more than {limits.MAX_CHANGED_BYTES:,} bytes, before and after")
@@ -146,6 +148,11 @@ def capture(sandbox: Sandbox, scratch: Scratch, *, limited: bool = True) -> Chan
     changes = ChangeSet(sandbox.dialect, window, sandbox.counters())
     changes.add(scratch, net_changes(sandbox), limited=limited)
     return changes
+
+
+def identical(one: object, other: object) -> bool:
+    """Stricter than equality: 1 is not 1.0, nor is the decimal 1.0 the same as 1.00. NaN is itself."""
+    return type(one) is type(other) and (repr(one) == repr(other) if type(one) in (float, Decimal) else one == other)
 
 
 def same(one: object, other: object) -> bool:

@@ -2,7 +2,7 @@
 
 Two trials give `SAVE10AB64A688` and `SAVE10F3C409D2`. They agree in the first six characters, and by chance in the
 tenth. So the trials are repeated while any character agrees. One that differs between any two trials on the same data
-is random, and one that has agreed five times is fixed: the real run must write it too, in a word of the same length.
+is random, and one that has agreed six times is fixed: the real run must write it too, in a word of the same length.
 The rows of one call count as repeats as well, if their words have the same place and length.
 
 An id that begins with the time, such as a ULID, has characters that agree now and will not tomorrow. They are known by
@@ -20,8 +20,8 @@ from typing import NamedTuple
 from signoff.gate.changes.cells import UUID, Hole
 from signoff.gate.changes.clocks import Window
 
-COMPARISONS = 5
-"""A hex digit agrees so often by chance once in a million times, which then costs a second question."""
+COMPARISONS = 6
+"""A token's last character may have only four values. It agrees this often once in 4,096 calls, and asks again."""
 
 Column = tuple[str, str]
 """A table and one of its columns."""

@@ -183,19 +183,19 @@ def _cells(old_row: _Row, new_row: _Row) -> Iterator[_Line]:
             continue
         was, would_be, before, after = (side and side[name] for side in (old.before, old.after, new.before, new.after))
         generated = name in old.generated and name in new.generated
-        untouched = old.op == "delete" or (old.op == "update" and (was, before) == (would_be, after))
+        untouched = old.op == "delete" or (old.op == "update" and _alike([was, before], [would_be, after]))
         moves_alike = old.op == "update" and step(was, would_be) == step(before, after) is not None
         may_overdraw = moves_alike and float(would_be or 0) < 0
         moves_alike = moves_alike and step(before, after, may_overdraw=may_overdraw) is not None
         if (untouched and (generated or name in old.ignored)) or (name in old.relative and moves_alike):
             continue
-        same_after = would_be == after or (generated and old_row.literals.get(name) == new_row.literals.get(name))
-        same_before = was == before or (name in old.ignored and same_after)
+        same_after = _alike(would_be, after) or (generated and old_row.literals.get(name) == new_row.literals.get(name))
+        same_before = _alike(was, before) or (name in old.ignored and same_after)
         if same_before and same_after:
             continue
         if same_before:
             text = f"{name} was to be {_text(would_be)} when approved and would now be {_text(after)}"
-            option = "generated" if old.op == "insert" or was != would_be else None
+            option = "generated" if old.op == "insert" or not _alike(was, would_be) else None
         elif untouched or same_after:
             text = f"{name} was {_text(was)} when approved and is now {_text(before)}"
             # To overwrite what someone has filled in meanwhile is how a refund is paid twice, so that is not advised.
@@ -210,6 +210,11 @@ def _cells(old_row: _Row, new_row: _Row) -> Iterator[_Line]:
         yield _Line(
             text, _of_row(new_row, kind=kind, column=name, approved=[was, would_be], now=[before, after]), option
         )
+
+
+def _alike(one: Any, other: Any) -> bool:
+    """As JSON, because in Python 1 equals 1.0 and `True`."""
+    return bool(one == other) and dumps(one) == dumps(other)
 
 
 def _of_row(row: _Row, **facts: Any) -> Difference:

@@ -8,6 +8,7 @@ One hole has one value everywhere. If a new order's key is also in two lines and
 set. The digest covers every such set of places, and not the value, so a line that names another order changes it.
 """
 
+import functools
 import hashlib
 import math
 from collections import defaultdict
@@ -19,11 +20,12 @@ from typing import Any
 
 from signoff.gate.changes import clocks
 from signoff.gate.changes.cells import UUID, Hole, Holes, cut, spelling
-from signoff.gate.changes.changeset import ChangeSet, Group, Op, same
+from signoff.gate.changes.changeset import ChangeSet, Group, Op, identical
 from signoff.gate.changes.codes import Code
 from signoff.gate.changes.earlier import EarlierCalls, Origin, cell_name
 from signoff.gate.changes.patterns import Pattern, Shape
 from signoff.gate.changes.scratch import Scratch
+from signoff.gate.changes.sequences import Position, gave, sequences_for
 from signoff.gate.changes.values import fingerprint
 from signoff.gate.sandbox.interface import Values
 
@@ -40,6 +42,8 @@ class Digester:
     scratch: Scratch
     trial_window: clocks.Window
     """A clock's hole also takes the time that was shown, as that may have been a fixed time after all."""
+    positions: Mapping[str, Position] | None = None
+    """Where the sequences stood before the real run. `None` for the trial, whose marking has found what they gave."""
     _links: str | None = None
 
     def digest(
@@ -91,7 +95,7 @@ class Digester:
         if kind == "key":
             return [(kind, self._is_drawn(group, row, slot)) for row in rows]
         if kind == "unchanged":
-            return [(kind, same(row[slot], row[other])) for row in rows]
+            return [(kind, identical(row[slot], row[other])) for row in rows]
         if kind == "relative":
             return [(kind, step(row[other], row[slot], may_overdraw=detail)) for row in rows]
         if kind == "kept":
@@ -102,34 +106,34 @@ class Digester:
             ]
         if kind in ("ignored", "computed", "listed"):
             return [(kind,)] * len(rows)
-        fixed = {value: self.fixed_cell(value, holes) for value in {row[slot] for row in rows}}
-        return [fixed[row[slot]] for row in rows]
+        fixed_cell = functools.lru_cache(None, typed=True)(lambda value: self._fixed_cell(value, holes))
+        return [fixed_cell(row[slot]) for row in rows]
 
     def _is_drawn(self, group: Group, row: Values, slot: int) -> bool:
-        """SQLite says whether it numbered a row. On PostgreSQL the transaction must have used the column's sequence."""
+        """SQLite says whether it numbered a row. On PostgreSQL a sequence must have given the key to this call."""
         if row[-1] is not None:
             return bool(row[-1])
-        return group.table.numbered.get(group.columns[slot]) in self.changes.counters.by_oid
+        return any(self._gave(name, row[slot]) for name in sequences_for(group, slot))
 
-    def fixed_cell(self, value: Any, holes: Holes) -> Any:
+    def _gave(self, sequence: str, number: Any) -> bool:
+        return self.positions is None or gave(sequence, number, self.positions, self.changes.counters)
+
+    def _fixed_cell(self, value: Any, holes: Holes) -> Any:
         """What must stay the same about one value, which may be the text of any JSON. What fits no hole is exact."""
         if (parts := cut(value, [hole.span for hole in holes])) is None:
             return [value]
         return parts[0], [self._fixed_part(hole, part) or [part] for hole, part in zip(holes, parts[1], strict=True)]
 
     def _fixed_part(self, hole: Hole, value: Any) -> Any:
-        counters = self.changes.counters
         if hole.kind == "clock":
             time, windows = clocks.moment(value), (self.changes.window, self.trial_window)
             return time is not None and any(time.is_at(hole.detail, window, clocks.TOLERANCE) for window in windows)
         if hole.kind == "earlier":
             return self.earlier.row_with(Origin(*hole.detail), value)
         if hole.kind == "transaction":
-            return spelling(value) == str(counters.transaction)
+            return spelling(value) == str(self.changes.counters.transaction)
         if hole.kind == "sequence":
-            name, in_trial, draws = hole.detail
-            last, number = counters.sequences.get(name), spelling(value)
-            return last is not None and number.isdecimal() and min(in_trial, last - draws) < int(number) <= last
+            return (number := spelling(value)).isdecimal() and self._gave(hole.detail, int(number))
         if hole.kind == "word":  # it must be of the same make, or it may be data that has taken the code's place
             code, is_text = Code(*hole.detail), isinstance(value, str)
             if not isinstance(value, str | bytes) or (is_text and not code.may_have_length(len(value))):
@@ -161,7 +165,7 @@ def _linked_values(cell: Any, holes: Holes) -> Iterator[tuple[int, str]]:
         if hole.kind in ("key", "listed", "reference"):
             yield from ((number, f"{source} {spelling(value)}") for source in hole.detail or ())
         elif hole.kind in ("word", "sequence"):
-            yield number, f"{hole.kind == 'sequence' and hole.detail[0]} {spelling(value)}"
+            yield number, f"{hole.kind == 'sequence' and hole.detail} {spelling(value)}"
 
 
 def _hash(value: object) -> int:

@@ -15,6 +15,7 @@ from signoff.gate.changes.changeset import ChangeSet, Group
 from signoff.gate.changes.marks import Marks
 from signoff.gate.changes.pairing import Pair
 from signoff.gate.changes.scratch import Lookup, Scratch
+from signoff.gate.changes.sequences import gave_both, sequences_for
 from signoff.gate.sandbox.interface import Draw, Table, Values
 
 _NUMBERS = re.compile(r"(?<![0-9])[0-9]{1,19}(?![0-9])")
@@ -84,7 +85,7 @@ class DrawnKeys:
                 (f"{source} {spelling(one[slot])!r}", f"{call} {spelling(other[slot])!r}")
                 for _, ones, others in pair.batches()
                 for one, other in zip(ones, others, strict=True)
-                if listed or is_drawn(one, other, slot)
+                if listed or is_drawn(pair, one, other, slot)
             )
         if value is None or (found := self._keys.get(f"{source} {spelling(value)!r}")) is None:
             return None
@@ -106,9 +107,12 @@ def numbered_columns(group: Group) -> list[str]:
     return [column for column in group.table.numbered if column not in group.table.references and group.op == "insert"]
 
 
-def is_drawn(one: Values, other: Values, slot: int) -> bool:
-    """SQLite says whether it numbered a row. On PostgreSQL the sign is that a sequence never gives a number twice."""
-    return bool(one[slot] != other[slot] if one[-1] is None else one[-1] and other[-1])
+def is_drawn(pair: Pair, one: Values, other: Values, slot: int) -> bool:
+    """SQLite says whether it numbered a row. On PostgreSQL the key must have moved on with a sequence."""
+    if one[-1] is not None:
+        return bool(one[-1] and other[-1])
+    counters = pair.first.counters, pair.second.counters
+    return any(gave_both(name, one[slot], other[slot], *counters) for name in sequences_for(pair.first, slot))
 
 
 def draws_to_tell_apart(calls: Sequence[ChangeSet]) -> list[Draw]:

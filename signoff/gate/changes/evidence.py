@@ -9,7 +9,7 @@ from typing import Any
 
 from signoff.gate.changes import clocks
 from signoff.gate.changes.cells import DIGITS, UUID, Hole, Holes, Span, pieces, spelling, split
-from signoff.gate.changes.changeset import ChangeSet, same
+from signoff.gate.changes.changeset import ChangeSet, identical
 from signoff.gate.changes.codes import Code, Column, FixedCharacters
 from signoff.gate.changes.habits import Habits
 
@@ -45,9 +45,9 @@ class Evidence:
         if not (isinstance(one, str) and isinstance(other, str)):
             if hole := self._drawn(column, one, other) or self._clock(column, one, other):
                 return (hole,)
-            if same(one, other):
+            if identical(one, other):
                 return ()
-            if isinstance(one, bytes) and isinstance(other, bytes):
+            if type(one) is type(other) is bytes:
                 return (self._word(column, None, one, other),)
             raise Varies
         if one == other and not clocks.MAY_HOLD_A_TIME.search(one) and not self.habits.holds_transaction.get(column):
@@ -129,7 +129,7 @@ class Evidence:
         for name, last in sorted(self.first.counters.sequences.items()):
             draws = self.second.counters.sequences.get(name, last) - last
             if last - draws < one <= last < other <= last + draws:
-                return Hole("sequence", None, (name, last, draws))
+                return Hole("sequence", None, name)
         return None
 
 
@@ -149,7 +149,7 @@ def _are_codes(one: str, other: str) -> bool:
 
 
 def _shared(ones: list[str], others: list[str]) -> int:
-    """How many pieces both begin with. A mark alone does not count, since two tokens may begin with one by chance."""
+    """How many pieces both begin with. Only the first mark after a word counts: a token may begin with one."""
     count = next((n for n, (one, other) in enumerate(zip(ones, others, strict=False)) if one != other), None)
     count = min(len(ones), len(others)) if count is None else count
-    return count if any(piece[0].isalnum() for piece in ones[:count]) else 0
+    return min(count, max((n + 2 for n, piece in enumerate(ones[:count]) if piece[0].isalnum()), default=0))

@@ -14,7 +14,7 @@ from typing import Any
 from signoff.errors import AgentPipelineError
 from signoff.gate.changes import clocks
 from signoff.gate.changes.cells import Hole, Holes
-from signoff.gate.changes.changeset import ChangeSet, Op, same
+from signoff.gate.changes.changeset import ChangeSet, Op, identical
 from signoff.gate.changes.codes import FixedCharacters
 from signoff.gate.changes.declared import Declared
 from signoff.gate.changes.digests import step
@@ -131,7 +131,7 @@ class _GroupMarker:
             found = [_IGNORED if moved else holes for moved, holes in zip(moves, found, strict=True)]
         if ones is not others and [row[slot] for row in ones] != [row[slot] for row in others]:
             for one, other, holes in zip(ones, others, found, strict=True):
-                if not holes and not same(one[slot], other[slot]):
+                if not holes and not identical(one[slot], other[slot]):
                     raise _other_rows(group.table.name)
         return found
 
@@ -159,13 +159,13 @@ class _GroupMarker:
                 if moved != step(other[before], other[slot]):
                     raise Varies
                 return (Hole("relative", None, Decimal(str(one[slot])) < 0),)
-            if is_update and same(one[slot], one[before]) and same(other[slot], other[before]):
+            if is_update and identical(one[slot], one[before]) and identical(other[slot], other[before]):
                 time = clocks.moment(one[slot]) if is_stamped else None  # stamped again within the same second
                 if not (time and time.is_at(0, self.evidence.first.window)):
                     return _UNCHANGED if loose_before and loose_before[number] else ()
             if is_listed:
                 return listed
-            if is_numbered and is_drawn(one, other, slot):
+            if is_numbered and is_drawn(self.pair, one, other, slot):
                 return key
             if source and (hole := self.keys.hole_for_foreign_key(source, one[slot])):
                 return (hole,)

@@ -4,14 +4,16 @@ import hashlib
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
 from signoff.approvals import Change
+from signoff.gate.changes import sequences
 from signoff.gate.changes.cells import Holes, cut
-from signoff.gate.changes.changeset import ChangeSet, Group, Op
+from signoff.gate.changes.changeset import ChangeSet, Group, Op, identical
 from signoff.gate.changes.codes import Code
 from signoff.gate.changes.digests import Columns, Digester
 from signoff.gate.changes.earlier import EarlierCalls
@@ -20,7 +22,14 @@ from signoff.gate.changes.marks import Marks
 from signoff.gate.changes.patterns import Pattern
 from signoff.gate.changes.preview import Preview
 from signoff.gate.changes.scratch import Scratch
-from signoff.gate.changes.values import fingerprint, holds_secret, is_secret, shown, with_named_secrets
+from signoff.gate.changes.values import (
+    fingerprint,
+    holds_secret,
+    is_secret,
+    may_hide_secrets,
+    shown,
+    with_named_secrets,
+)
 from signoff.gate.sandbox.interface import Values
 from signoff.secrets import Secrets
 
@@ -53,6 +62,7 @@ def make_preview(
         "secrets": list(secrets.columns),
         "salt": salt,
         "window": list(changes.window),
+        "sequences": sequences.to_store(changes),
         "patterns": [
             [*name, changes.groups[name].table.columns, pattern.to_json()] for name, pattern in patterns.items()
         ],
@@ -72,7 +82,13 @@ def make_preview(
     return Preview(rows, counts, _sealed(digest, salt), recheck, as_shown(changes.follow_ups, queued, secrets))
 
 
-def is_as_approved(approved: Preview, changes: ChangeSet, earlier: EarlierCalls, scratch: Scratch) -> bool:
+def is_as_approved(
+    approved: Preview,
+    changes: ChangeSet,
+    earlier: EarlierCalls,
+    scratch: Scratch,
+    positions: Mapping[str, sequences.Position],
+) -> bool:
     """Whether a real run changed what was shown, but for the holes that were shown."""
     if approved.is_outdated or approved.with_follow_up_rows.counts != changes.counts:
         return False
@@ -81,7 +97,7 @@ def is_as_approved(approved: Preview, changes: ChangeSet, earlier: EarlierCalls,
         if columns != changes.groups[table, op].table.columns:
             return False
         patterns[table, op] = Pattern.from_json(stored)
-    digest = Digester(changes, earlier, scratch, tuple(approved.recheck["window"])).digest(patterns)
+    digest = Digester(changes, earlier, scratch, tuple(approved.recheck["window"]), positions).digest(patterns)
     return _sealed(digest, approved.salt) == approved.digest
 
 
@@ -108,16 +124,23 @@ class _Survey:
         secrets = with_named_secrets(table, zip(*stored, strict=True), self._secrets)
         for slot, column in enumerate(group.columns):
             before = slot - group.first_after
-            untouched = group.op == "update" and before >= 0 and stored[slot] == stored[before]
+            untouched = group.op == "update" and before >= 0 and _are_identical(stored[slot], stored[before])
             if not untouched and (table.name, column) not in self.secret:
                 values = stored[slot]
                 if not is_secret(table, column, secrets):
-                    values = [value for value in values if type(value) is str and ('"' in value or "://" in value)]
+                    values = may_hide_secrets(values)
                 if any(holds_secret(table, column, value, secrets) for value in values):
                     self.secret.add((table.name, column))
             if self._checksums:
                 for what, values in _to_sum(group, slot, stored, fixed, untouched=untouched):
                     self.totals[table.name, group.op, column, what] += _checksum(values)
+
+
+def _are_identical(ones: Sequence[Any], others: Sequence[Any]) -> bool:
+    if ones != others:
+        return False
+    kinds = [*map(type, ones)]
+    return kinds == [*map(type, others)] and ({float, Decimal}.isdisjoint(kinds) or repr(ones) == repr(others))
 
 
 def _to_sum(group: Group, slot: int, stored: Columns, fixed: Columns, *, untouched: bool) -> Iterator[tuple[str, Any]]:
@@ -128,7 +151,7 @@ def _to_sum(group: Group, slot: int, stored: Columns, fixed: Columns, *, untouch
     elif group.op == "insert":
         yield "written", fixed[slot]
     elif not untouched:
-        written = [n for n, (old, new) in enumerate(zip(stored[before], stored[slot], strict=True)) if old != new]
+        written = [n for n, kept in enumerate(map(identical, stored[before], stored[slot])) if not kept]
         yield "written", [fixed[slot][n] for n in written]
         yield "filled", [None for n in written if stored[before][n] is None]
         with suppress(TypeError, ArithmeticError):  # they are not all numbers

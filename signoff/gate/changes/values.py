@@ -12,8 +12,9 @@ from typing import Any
 import orjson
 
 from signoff import limits
+from signoff.gate.changes.changeset import identical
 from signoff.gate.changes.preview import MASK
-from signoff.gate.sandbox.interface import Table, Values
+from signoff.gate.sandbox.interface import InvalidText, Table, Values
 from signoff.secrets import Secrets
 
 _CHANGED = f"{MASK} (changed)"
@@ -36,7 +37,13 @@ def is_secret(table: Table, column: str, secrets: Secrets) -> bool:
 def holds_secret(table: Table, column: str, value: Any, secrets: Secrets) -> bool:
     if is_secret(table, column, secrets):
         return value not in (None, "")
-    return isinstance(value, str) and _hidden(value, secrets) != value
+    return any(secrets_in(value, secrets))
+
+
+def may_hide_secrets(cells: Iterable[Any]) -> list[str]:
+    """The texts that may be JSON or hold a URL. This quick look spares all others the search."""
+    texts = (str(cell) for cell in cells if type(cell) is str or type(cell) is InvalidText)
+    return [text for text in texts if '"' in text or "://" in text]
 
 
 def with_named_secrets(table: Table, rows: Iterable[Values], secrets: Secrets) -> Secrets:
@@ -68,6 +75,11 @@ def fingerprint(value: Any) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=16).hexdigest()
 
 
+def as_text(value: Any) -> Any:
+    """A stored value, with escapes such as `\\xe9` if it is text that is not valid UTF-8."""
+    return str(value) if type(value) is InvalidText else value
+
+
 def plain(value: Any) -> Any:
     """A stored value as JSON."""
     if isinstance(value, bytes):
@@ -88,8 +100,9 @@ def shown(
     """A cell as its owner would expect to read it. `earlier` is its value before an update."""
     if value in (None, ""):
         return value
+    value, earlier = as_text(value), as_text(earlier)
     if is_secret(table, column, secrets):
-        return MASK if earlier in (None, "", value) else _CHANGED
+        return MASK if earlier in (None, "") or identical(earlier, value) else _CHANGED
     if table.kinds.get(column) == "bool" and value in (0, 1):
         return bool(value)
     if not isinstance(value, str):
@@ -118,7 +131,7 @@ def secrets_in(cell: Any, secrets: Secrets) -> Iterator[str]:
         found.append(secret)
         return MASK
 
-    if isinstance(cell, str):
+    if isinstance(cell := as_text(cell), str):
         _hidden(cell, secrets, note)
     return iter(found)
 

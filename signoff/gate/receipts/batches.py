@@ -5,8 +5,8 @@ new row. So a secret is stored only where it was written or deleted. Raising the
 
     {"columns": ["id", "total"], "key": ["id"], "rows": [[[7], [["total", 50, 60]], 3632233996]]}
 
-Values keep their types, so that an undo can write them back. JSON lacks two: bytes are `{"$bytes": "<Base64>"}`, and
-decimals `{"$decimal": "9.90"}`.
+Values keep their types, so that an undo can write them back. JSON lacks three: bytes are `{"$bytes": "<Base64>"}`, text
+that is not valid UTF-8 is `{"$text": "<Base64>"}`, and decimals are `{"$decimal": "9.90"}`.
 """
 
 import base64
@@ -17,9 +17,9 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from signoff.approvals import Change
-from signoff.gate.changes.changeset import Group, Op
+from signoff.gate.changes.changeset import Group, Op, identical
 from signoff.gate.changes.values import shown
-from signoff.gate.sandbox.interface import Table, Values
+from signoff.gate.sandbox.interface import InvalidText, Table, Values
 from signoff.secrets import Secrets
 
 Cells = dict[str, Any]
@@ -50,11 +50,6 @@ class Batch(NamedTuple):
                 name: shown(table, name, value, secrets, earlier=old and old[name]) for name, value in new.items()
             }
             yield Change(table=table.name, op=self.op, key=table.key, before=before, after=after)
-
-
-def identical(one: object, other: object) -> bool:
-    """Stricter than equality: 1 is not 1.0, nor is the decimal 1.0 the same as 1.00. NaN is itself."""
-    return type(one) is type(other) and (repr(one) == repr(other) if type(one) in (float, Decimal) else one == other)
 
 
 def checksum(row: Values) -> int:
@@ -107,12 +102,16 @@ def read_batch(name: str, op: Op, text: str) -> Batch:
 
 
 def _tagged(value: bytes | Decimal) -> dict[str, str]:
-    return {"$decimal": str(value)} if isinstance(value, Decimal) else {"$bytes": base64.b64encode(value).decode()}
+    if isinstance(value, Decimal):
+        return {"$decimal": str(value)}
+    return {"$text" if isinstance(value, InvalidText) else "$bytes": base64.b64encode(value).decode()}
 
 
 def _untagged(found: dict[str, Any]) -> Any:
     if "$decimal" in found:
         return Decimal(found["$decimal"])
+    if "$text" in found:
+        return InvalidText(base64.b64decode(found["$text"]))
     return base64.b64decode(found["$bytes"]) if "$bytes" in found else found
 
 

@@ -41,7 +41,7 @@ def is_time(value: Any) -> bool:
 
 def _spelling(value: Any) -> str:
     """One text for a value as the database gives it, as a receipt shows it, and as a person types it."""
-    if isinstance(value, bytes):
+    if type(value) is bytes:
         return f"x'{value.hex()}'"
     text = str(int(value) if isinstance(value, bool) else value)
     if is_time(text):

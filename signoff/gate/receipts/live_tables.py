@@ -1,11 +1,14 @@
 """A user's table as it is now: finding rows by key, and writing stored values back, inside a tool's transaction."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, NamedTuple
 
 from signoff.gate.receipts.batches import Cells
-from signoff.gate.sandbox.interface import JSON_ARRAYS, Values, cell_reader, quote
+from signoff.gate.sandbox.borrower import Borrower
+from signoff.gate.sandbox.interface import JSON_ARRAYS, InvalidText, Values, any_text, cell_reader, quote
 
 _VALUE = "\0"
 """Stands for a parameter until a statement is sent. No name can hold it."""
@@ -17,6 +20,10 @@ _POSTGRES_COLUMNS = f"""SELECT CASE relkind WHEN 'p' THEN '' ELSE 'ONLY ' END, c
     JOIN pg_type AS declared ON declared.oid = atttypid
     JOIN pg_type AS base ON base.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
     WHERE c.oid = coalesce(to_regclass({_VALUE}), to_regclass({_VALUE})) ORDER BY attnum"""
+
+
+class SkippedError(Exception):
+    """A statement ended without an error and without writing its row, as under `ON CONFLICT IGNORE`."""
 
 
 class LiveRow(NamedTuple):
@@ -35,16 +42,23 @@ class Statement(NamedTuple):
 class Transaction:
     """A tool's cursor, for statements that are written once for both databases."""
 
-    def __init__(self, cursor: Any, *, sqlite: bool) -> None:
-        self.sqlite, self._cursor = sqlite, cursor
+    def __init__(self, connection: Borrower, *, sqlite: bool) -> None:
+        self.sqlite, self._cursor = sqlite, connection.cursor()
+        if sqlite:  # the sandbox sets it anew for the next call
+            connection.use(lambda guard: setattr(guard.sql, "text_factory", any_text))
         self._zone = "UTC" if sqlite else self.query("SHOW TimeZone")[0][0]
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Values]:
-        self._cursor.execute(self._marked(statement), self._bound(values))
+        self._cursor.execute(self._marked(statement, values), self._bound(values))
         return list(self._cursor.fetchall()) if self._cursor.description else []
 
-    def run_each(self, statement: str, rows: Sequence[Values]) -> None:
-        self._cursor.executemany(self._marked(statement), [self._bound(values) for values in rows])
+    def write(self, statement: str, rows: Sequence[Values]) -> None:
+        """Run a statement that writes one row, for each of `rows`. Raises `SkippedError` if one is not written."""
+        has_invalid_text = InvalidText in map(type, chain.from_iterable(rows))
+        for some in ([row] for row in rows) if has_invalid_text else [rows]:
+            self._cursor.executemany(self._marked(statement, some[0]), map(self._bound, some))
+            if self._cursor.rowcount < len(some):
+                raise SkippedError("a conflict clause, a trigger or a policy makes the database skip it")
 
     @contextmanager
     def savepoint(self, *, keep: bool = True) -> Iterator[None]:
@@ -67,8 +81,13 @@ class Transaction:
             self.query("SET LOCAL TimeZone = 'UTC'")
             return self.query(statement, values)
 
-    def _marked(self, statement: str) -> str:
-        return statement.replace(_VALUE, "?") if self.sqlite else statement.replace("%", "%%").replace(_VALUE, "%s")
+    def _marked(self, statement: str, values: Sequence[Any]) -> str:
+        if not self.sqlite:
+            return statement.replace("%", "%%").replace(_VALUE, "%s")
+        if InvalidText not in map(type, values):
+            return statement.replace(_VALUE, "?")
+        marks = ("CAST(? AS TEXT)" if type(value) is InvalidText else "?" for value in values)
+        return re.sub(_VALUE, lambda _: next(marks), statement)
 
     def _bound(self, values: Sequence[Any]) -> Sequence[Any]:
         """PostgreSQL reads each value from text, as the type of its column."""
@@ -153,9 +172,17 @@ class LiveTable:
         for row in self._transaction.query(_POSTGRES_COLUMNS, names):
             self._only, self._target, column, kind, base, array, computed, identity = row
             self._reads[column] = cell_reader(base, array=array)
-            read_as = "text[]" if base in JSON_ARRAYS else kind
-            from_json = f"(SELECT x FROM json_to_record(json_build_object('x', {_VALUE}::json)) AS r (x {read_as}))"
-            self._writes[column] = f"CAST({from_json if array else _VALUE} AS {kind})"
+            value = _array_from_text("text[]" if base in JSON_ARRAYS else kind) if array else _VALUE
+            self._writes[column] = f"CAST({value} AS {kind})"
             self.computed.update([column] if computed else [])
             self.unassignable.update([column] if identity else [])
         return {"tableoid": f"{_VALUE}::oid", "ctid": f"{_VALUE}::tid"}
+
+
+def _array_from_text(kind: str) -> str:
+    """SQL for an array from either of the forms in which `cell_reader` gives one."""
+    from_json = f"(SELECT x FROM json_to_record(json_build_object('x', given::json)) AS r (x {kind}))"
+    return (
+        f"(SELECT CASE WHEN given ~ '^[[]-?[0-9]+:' THEN CAST(given AS {kind}) ELSE {from_json} END "
+        f"FROM (SELECT {_VALUE}::text AS given OFFSET 0) AS parameter)"
+    )

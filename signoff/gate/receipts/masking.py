@@ -7,11 +7,12 @@ comparison, since SQL and JSON write them differently from the value.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from json import JSONDecoder
 from typing import Any
 
 from signoff.gate.changes.changeset import ChangeSet
-from signoff.gate.changes.values import is_secret, secrets_in
+from signoff.gate.changes.values import is_secret, may_hide_secrets, secrets_in
 from signoff.secrets import MASK, Secrets
 
 _SHORTEST_PART = 4
@@ -43,7 +44,7 @@ def _secret_values(changes: ChangeSet, secrets: Secrets) -> Iterator[Any]:
         slots = [n for n, column in enumerate(group.columns) if is_secret(group.table, column, secrets)]
         for rows in group.batches():
             yield from (row[n] for row in rows for n in slots if row[n] not in (None, ""))
-            for cell in {cell for row in rows for cell in row if type(cell) is str and ('"' in cell or "://" in cell)}:
+            for cell in {*may_hide_secrets(chain.from_iterable(rows))}:
                 for found in secrets_in(cell, secrets):
                     yield found
                     with suppress(ValueError, RecursionError):  # a URL's password is not JSON

@@ -1,11 +1,12 @@
 """Carrying out an undo's steps, in an order that the constraints allow.
 
 Deleted rows come back first, parents before children. Then updates are reversed, and last new rows are deleted,
-children first. A step that a constraint refuses is rolled back to a savepoint, and tried again after the others. If two
-rows have swapped a unique value, neither can go first, so the rows that are stuck get a spare value in between.
+children first. A step that the database refuses or skips is rolled back to a savepoint, and tried again after the rest.
+If two rows have swapped a unique value, neither can go first, so the rows that are stuck get a spare value in between.
 
 The user's triggers fire again meanwhile. If one adds a restored line to its invoice's total, and the total has been
 restored already, it ends too high. So at the end every row is read once more, and corrected where it differs.
+What a trigger overrides even then is told to the approver, and an undo that has restored nothing is refused.
 """
 
 import graphlib
@@ -15,11 +16,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from signoff.gate.changes.changeset import same
+from signoff.gate.changes.changeset import identical, same
 from signoff.gate.changes.scratch import Scratch
-from signoff.gate.receipts.batches import Cells, identical
+from signoff.gate.receipts.batches import Cells
 from signoff.gate.receipts.live_tables import LiveRow, Statement, Transaction
-from signoff.gate.receipts.steps import Findings, Step, StepBatch, Survey
+from signoff.gate.receipts.steps import CannotUndoError, Findings, Step, StepBatch, Survey
 from signoff.gate.sandbox.interface import Table
 from signoff.secrets import Secrets
 
@@ -36,6 +37,7 @@ class Replay:
         """By `table.column`, how many rows do not end with the value that they had."""
         self._transaction, self._survey, self._scratch, self._secrets = transaction, survey, scratch, secrets
         self._failures = Findings(secrets)
+        self._restored_any = False
         self._spares = itertools.count(1)
 
     def run(self) -> None:
@@ -49,6 +51,9 @@ class Replay:
                 break
         hint = "Undo the later changes first, or name tables to leave as they are in `keep`."
         self._failures.refuse("Some rows could not be restored", hint)
+        if not self._restored_any and len(restored) == len(ordered):
+            why = f"Triggers override {', '.join(self.differing)}" if self.differing else "Its cells have changed since"
+            raise CannotUndoError(f"Undoing this would restore nothing. {why}.")
 
     def _write_all(self, pending: list[StepBatch]) -> None:
         left, parked = None, False
@@ -92,6 +97,7 @@ class Replay:
         """Note the cells that are not as they should be. Returns whether it wrote to any."""
         table, live, statements = batch.table, self._survey.tables[batch.table.name], []
         for step, row in self._with_rows(batch, afterwards=True):
+            self._restored_any = self._restored_any or (row is not None and _has_restored(table, step, row))
             if row is None and not live.has_key:
                 self.differing[table.name] += 1
             elif row is None and step.op == "insert" and correct:
@@ -142,7 +148,7 @@ class Replay:
         try:
             with self._transaction.savepoint():
                 for text, alike in itertools.groupby(statements, key=lambda statement: statement.text):
-                    self._transaction.run_each(text, [statement.values for statement in alike])
+                    self._transaction.write(text, [statement.values for statement in alike])
         except Exception as error:
             self._transaction.query("SELECT 1")  # raises if the database has failed, or the call has timed out
             return str(error).partition("\n")[0].rstrip(".")
@@ -165,6 +171,13 @@ def _in_order(batches: Sequence[StepBatch]) -> list[StepBatch]:
         return stage, depth[batch.table.name] * (-1 if batch.op == "delete" else 1)
 
     return sorted(batches, key=rank)
+
+
+def _has_restored(table: Table, step: Step, row: LiveRow) -> bool:
+    """Whether a row that was found under its old key has got anything back."""
+    if step.op == "insert" or tuple(step.target[name] for name in table.key or table.columns) != step.key:
+        return True
+    return any(identical(row.cells[name], value) for name, value in step.target.items() if name not in table.key)
 
 
 def _spare_values(value: Any, number: int) -> Iterable[Any]:

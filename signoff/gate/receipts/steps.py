@@ -119,8 +119,9 @@ class Survey:
         """Whether a trigger overrides what is written to this column. It is tried on one row of each table."""
         if (table.name, column) not in self._kept_by_database and column not in table.key:
             live, overridden = self.tables[table.name], False
-            with suppress(Exception), self._transaction.savepoint(keep=False):  # a refusal is no override
-                self._transaction.query(*live.update(row, {column: value}))
+            with suppress(Exception), self._transaction.savepoint(keep=False):  # refusing is not overriding
+                statement = live.update(row, {column: value})
+                self._transaction.write(statement.text, [statement.values])
                 [[after]] = live.find(table.key, [row.address])
                 overridden = not same(after.cells[column], value)
             self._kept_by_database[table.name, column] = overridden

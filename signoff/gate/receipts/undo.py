@@ -6,7 +6,7 @@ receipt: its policy, its counters and secret columns, and the guards that a proc
 
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from signoff.approvals import Proposal
 from signoff.errors import InvalidInputError, NotFoundError
@@ -19,6 +19,7 @@ from signoff.gate.receipts.replay import Replay
 from signoff.gate.receipts.reused_keys import ReusedKeys
 from signoff.gate.receipts.side_effects import check_side_effects, in_rows
 from signoff.gate.receipts.steps import CannotUndoError, Survey
+from signoff.gate.sandbox.borrower import Borrower
 from signoff.gate.sandbox.interface import Sandbox
 from signoff.receipts import Receipt
 from signoff.tools.context import ToolContext
@@ -41,8 +42,8 @@ class Undo:
 
     def __call__(self, ctx: ToolContext, **_: Any) -> None:
         self._require_undoable()
-        cursor = ctx.session.connection().connection.cursor()
-        transaction = Transaction(cursor, sqlite=ctx.database.path is not None)
+        connection = cast(Borrower, ctx.session.connection().connection)
+        transaction = Transaction(connection, sqlite=ctx.database.path is not None)
         with closing(Scratch()) as scratch:
             survey = Survey(transaction, self._rows, ReusedKeys(self._config, self.receipt, scratch), scratch)
             survey.make_steps(self._counts)

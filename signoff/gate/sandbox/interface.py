@@ -59,6 +59,24 @@ class Table:
     """Columns in which the database can number a new row, each with its sequence's oid if it has one."""
 
 
+class InvalidText(bytes):
+    """A SQLite text that is not valid UTF-8. Its bytes are kept, so that it can be compared and restored exactly."""
+
+    def __repr__(self) -> str:
+        return f"InvalidText({bytes(self)!r})"
+
+    def __str__(self) -> str:
+        return self.decode(errors="backslashreplace")
+
+
+def any_text(data: bytes) -> str | InvalidText:
+    """A `text_factory`. One badly encoded cell must not make its row impossible to approve."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return InvalidText(data)
+
+
 class NetChange(NamedTuple):
     """The net change of one row."""
 
@@ -74,8 +92,8 @@ class Counters(NamedTuple):
     transaction: int | None
     sequences: dict[str, int]
     """The last value of each sequence that it has used and may read."""
-    by_oid: dict[int, int]
-    """The same by each sequence's oid, which `Table.numbered` has. It is not kept, since a restore changes oids."""
+    used: dict[int, str]
+    """The name of each sequence that it has used, readable or not, by the oid that `Table.numbered` has."""
 
 
 class Draw(NamedTuple):
@@ -88,10 +106,14 @@ class Draw(NamedTuple):
 
 
 def cell_reader(kind: str, *, array: bool) -> str:
-    """The SQL in which PostgreSQL gives a cell of this base type, with `{}` for the cell."""
-    if kind in JSON_ARRAYS:
-        return "to_json({}::text[])::text"
-    return "{}" if kind in _NATIVE else "to_json({})::text" if array else "{}::text"
+    """The SQL in which PostgreSQL gives a cell of this base type, with `{0}` for the cell.
+
+    An array is JSON, unless it does not start at index 1. Then it is the server's own text, such as `[0:1]={7,8}`.
+    """
+    if not array:
+        return "{0}" if kind in _NATIVE else "{0}::text"
+    elements = "{0}::text[]" if kind in JSON_ARRAYS else "{0}"
+    return f"CASE left({{0}}::text, 1) WHEN '[' THEN {{0}}::text ELSE to_json({elements})::text END"
 
 
 class Guard(Protocol):

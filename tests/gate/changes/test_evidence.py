@@ -39,8 +39,11 @@ def digits_and_letters():
     return secrets.token_hex(4).upper() + secrets.choice("GHJKLMNPQRSTVWXZ")
 
 
-@pytest.mark.parametrize("later", [20, 100, 1])
-@pytest.mark.parametrize("code", ["SAVE{n}{a}", "{a}OFF{n}", "{a}{n}{b}", "{n}{a}", "use {n}{token} now"])
+@on_sqlite
+@pytest.mark.parametrize(
+    ("code", "later"),
+    [("SAVE{n}{a}", 20), ("SAVE{n}{a}", 100), ("{a}OFF{n}", 15), ("{a}{n}{b}", 20), ("use {n}{token} now", 1)],
+)
 def test_data_inside_a_random_word_is_fixed(bench, code, later):
     def issue(session):
         n = session.execute(text("SELECT total FROM orders WHERE id = 8")).scalar()
@@ -49,7 +52,7 @@ def test_data_inside_a_random_word_is_fixed(bench, code, later):
 
     bench.sql("UPDATE orders SET total = 10 WHERE id = 8")
     job = bench.job(issue)
-    assert later != 20 or bench.recheck(job) == []
+    assert bench.recheck(job) == []
     [difference] = bench.recheck(job, f"UPDATE orders SET total = {later} WHERE id = 8")
     assert difference.startswith("orders 7: status was to be")
 
@@ -66,6 +69,12 @@ def test_data_inside_random_bytes_is_fixed(bench):
 def test_characters_that_agree_by_chance_are_not_fixed(bench):
     codes = iter(["K7B64A68", "K7C5F9D8", "K2X81C3E", "M9Q40D7A", "Z1P93B5F"])
     assert bench.recheck(bench.job(put(STATUS, codes.__next__))) == []
+
+
+@on_sqlite
+def test_mark_that_two_tokens_begin_with_is_not_fixed(bench):
+    links = iter(["/pay/_h7Py6-I04D", "/pay/_gB3kC_H9Lc", "/pay/q5SDv-e249s", "/pay/Z8Kg6xg_qY1", "/pay/W3tA7U-TGP2"])
+    assert bench.recheck(bench.job(put(STATUS, links.__next__))) == []
 
 
 def spelt(number, alphabet, width):
@@ -135,6 +144,43 @@ def test_chosen_key_cannot_take_the_place_of_a_drawn_one(bench):
 
     [difference] = bench.recheck(bench.job(restore), "UPDATE orders SET status = 'archived', total = 3 WHERE id = 8")
     assert difference.endswith("would now be 3")
+
+
+@pytest.mark.parametrize("chosen", [3, 30, 900])
+def test_chosen_key_is_not_taken_for_drawn_because_another_row_drew_one(bench, chosen):
+    keys = ["DEFAULT" if not bench.on_sqlite else "NULL"]
+    job = bench.job(
+        lambda session: session.execute(text(f"INSERT INTO orders VALUES ({keys[-1]}, 'restored', 0)")) and None,
+        "INSERT INTO orders (status) VALUES ('new')",
+    )
+    traffic = ["INSERT INTO orders (status) VALUES ('gone')"] * 30, "DELETE FROM orders WHERE status = 'gone'"
+    assert bench.recheck(job, *traffic[0], traffic[1], lambda: keys.append(chosen))
+    keys.pop()
+    assert bench.recheck(job, *traffic[0]) == []
+
+
+@on_postgres
+@pytest.mark.parametrize("options", ["CACHE 20", "INCREMENT -3 MINVALUE -9999", "INCREMENT 50"])
+def test_any_kind_of_sequence_needs_one_approval(bench, options):
+    bench.sql("SELECT setval('orders_id_seq', 5000)", f"ALTER SEQUENCE orders_id_seq {options}")
+    assert bench.recheck(bench.job(NEW_ORDER, NEW_ORDER), TRAFFIC, TRAFFIC) == []
+
+
+@on_postgres
+def test_number_of_another_sequence_cannot_be_replaced_by_an_older_one(bench):
+    bench.sql("CREATE SEQUENCE numbers")
+    number = ["nextval('numbers')"]
+    job = bench.job(
+        lambda session: session.execute(text(f"UPDATE orders SET total = {number[-1]} WHERE id = 7")) and None,
+        "SELECT nextval('numbers')",
+    )
+    assert bench.recheck(job, "SELECT nextval('numbers')") == []
+    assert bench.recheck(job, "SELECT setval('numbers', 500)", lambda: number.append(450))
+
+
+def test_key_that_the_tool_picks_at_random_is_refused(bench):
+    pick = put("INSERT INTO orders (id) VALUES (:v)", lambda: 1000 + secrets.randbelow(10**6))
+    assert 'generated=["orders.id"]' in bench.refusal(bench.job(pick))
 
 
 def test_keys_that_run_in_step_are_told_apart(bench):

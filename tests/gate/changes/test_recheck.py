@@ -33,6 +33,20 @@ def test_traffic_on_other_rows_never_asks_again(bench):
     assert [row[1] for row in bench.rows()] == ["refunded", "paid", "other", "new"]
 
 
+def test_a_number_that_only_changes_its_form_is_shown_and_compared(bench):
+    bench.sql(
+        f"CREATE TABLE prices (id KEY, n {'' if bench.on_sqlite else 'numeric'})", "INSERT INTO prices VALUES (1, 1)"
+    )
+    reform = "UPDATE prices SET n = 1.0"
+    [change] = bench.preview(bench.job(reform)).changes
+    assert (str(change.before["n"]), str(change.after["n"])) == ("1", "1.0")
+    assert bench.recheck(bench.job("UPDATE prices SET n = 1"), reform) == [
+        "prices 1: would now be changed, which was not approved"
+    ]
+    [difference] = bench.recheck(bench.job("DELETE FROM prices"), "UPDATE prices SET n = 1")
+    assert difference.replace('"', "") == "prices 1: n was 1.0 when approved and is now 1"
+
+
 def test_every_difference_is_told_in_plain_words(bench):
     def told(tool, meanwhile):
         bench.sql("DELETE FROM orders", "INSERT INTO orders VALUES (7, 'paid', 50), (8, 'paid', 80)")

@@ -215,7 +215,37 @@ def test_rows_that_swapped_a_unique_value_swap_back(books):
     assert books.dump("seats") == before
 
 
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("write", ["UPDATE seats SET name = 'b'", "DELETE FROM seats"])
+def test_a_row_that_a_conflict_clause_skips_is_not_called_restored(books, write):
+    books.sql("CREATE TABLE seats (id KEY, name TEXT UNIQUE ON CONFLICT IGNORE)", "INSERT INTO seats VALUES (1, 'a')")
+    receipt = books.write(write, REFUND)
+    books.sql("INSERT INTO seats VALUES (2, 'a')")
+    assert "seats (id=1) fails with: a conflict clause" in books.refusal(receipt)
+    books.sql("DELETE FROM seats WHERE id = 2")
+    assert books.undo(receipt) is None and books.rows("SELECT * FROM seats") == [(1, "a")]
+
+
+@pytest.mark.parametrize(
+    ("write", "event"), [(REFUND, "UPDATE"), (ADD_ORDER, "DELETE"), ("DELETE FROM orders WHERE id = 7", "INSERT")]
+)
+def test_a_row_that_a_trigger_skips_is_not_called_restored(books, write, event):
+    receipt = books.write(write)
+    books.bench.trigger(
+        "skip", f"BEFORE {event} ON orders", "SELECT RAISE(IGNORE)" if books.bench.on_sqlite else "NULL"
+    )
+    assert "makes the database skip it" in books.refusal(receipt)
+
+
+def test_an_undo_that_would_restore_nothing_is_refused(books):
+    receipt = books.write(REFUND)
+    stay = "UPDATE orders SET status = 'refunded' WHERE id = NEW.id AND status != 'refunded'"
+    books.bench.trigger("stay", "AFTER UPDATE ON orders", stay)
+    assert "would restore nothing. Triggers override orders.status" in books.refusal(receipt)
+
+
 SQLITE_CELLS = {
+    "latin TEXT": "CAST(x'636166e9' AS TEXT)",
     "n": "9007199254740993",
     "b BLOB": "x'00ff'",
     "f REAL": "9e999",
@@ -234,6 +264,8 @@ POSTGRES_CELLS = {
     "yes boolean": "true",
     "span interval": "'-1 mon 2 days'",
     "tags text[]": """'{{"a,b",NULL},{"",c}}'""",
+    "from_zero int[]": "'[0:1][-2:-2]={{7},{8}}'",
+    "docs_from_two jsonb[]": """'[2:3]={"null","[1]"}'""",
     "moods mood[]": "'{ok}'",
     "p pair": "(1, 'x y')",
     "v tsvector": "'a:1 b'",
@@ -254,12 +286,23 @@ def test_every_kind_of_value_comes_back_exactly(books):
     table = '"odd ""%s? name"'
     books.sql(f"CREATE TABLE {table} ({columns})")
     added = books.write(f"INSERT INTO {table} {values}")
-    before = books.dump(table)
-    for write in (f"DELETE FROM {table}", f"UPDATE {table} SET n = 1, b = NULL, f = 2, t = '', j = NULL"):
+    names = [column.split()[0] for column in cells]
+    exactly = "typeof({0}), hex({0})" if books.bench.on_sqlite else "{0}::text"
+    query = f"SELECT id, twice, {', '.join(map(exactly.format, names))} FROM {table}"
+    before = books.rows(query)
+    for write in (f"DELETE FROM {table}", f"UPDATE {table} SET {', '.join(f'{name} = NULL' for name in names)}"):
         assert books.undo(books.write(write)) is None
-        assert books.dump(table) == before
+        assert books.rows(query) == before
     books.undo(added)
     assert books.dump(table) == {table: []}
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_row_whose_key_is_not_valid_text_is_found(books):
+    books.sql("CREATE TABLE tags (name TEXT PRIMARY KEY, n)", "INSERT INTO tags VALUES (CAST(x'e9' AS TEXT), 1)")
+    for write in ("UPDATE tags SET n = 2", r"UPDATE tags SET name = '\xe9'"):
+        assert books.undo(books.write(write)) is None
+        assert books.rows("SELECT typeof(name), hex(name), n FROM tags") == [("text", "E9", 1)]
 
 
 def test_it_says_that_a_follow_up_cannot_be_taken_back(bench):
@@ -287,6 +330,8 @@ def test_a_number_comes_back_in_the_form_that_it_had(books):
     books.sql("INSERT INTO prices VALUES (1, 5, 'old')")
     before = books.dump("prices")
     books.undo(books.write("UPDATE prices SET amount = amount * 1.00, note = 'new'"))
+    assert books.dump("prices") == before
+    books.undo(books.write("UPDATE prices SET amount = amount * 1.00"))
     assert books.dump("prices") == before
 
 

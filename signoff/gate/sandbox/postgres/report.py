@@ -57,8 +57,8 @@ SELECT coalesce(json_agg(json_build_array(
     )
 )), '[]') FROM pg_class AS c WHERE c.oid = ANY(locked) AND c.relkind IN ('r', 'f') AND c.relpersistence != 't'"""
 
-# Every table that a transaction has written to, and every sequence that it has used, holds a RowExclusiveLock. CASE
-# keeps other relations from the privilege test. The grant is for a tool that has taken another role.
+# Every table that a transaction has written to, and every sequence that it has used, holds a RowExclusiveLock. The
+# grant is for a tool that has taken another role.
 FUNCTIONS = f"""
 CREATE FUNCTION pg_temp.signoff_report(watched boolean) RETURNS text LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET jit = off AS $$
@@ -70,11 +70,11 @@ DECLARE
     sequences json[] := '{{}}';
     logged json[] := '{{}}';
 BEGIN
-    FOR item IN SELECT oid FROM pg_class WHERE oid = ANY(locked)
-        AND CASE WHEN relkind = 'S' AND relpersistence != 't' THEN has_sequence_privilege(oid, 'USAGE, SELECT') END
+    FOR item IN SELECT oid FROM pg_class WHERE oid = ANY(locked) AND relkind = 'S' AND relpersistence != 't'
     LOOP
         BEGIN
-            sequences := sequences || json_build_array(item.oid::bigint, item.oid::regclass::text, currval(item.oid));
+            sequences := sequences || json_build_array(item.oid::bigint, item.oid::regclass::text,
+                CASE WHEN has_sequence_privilege(item.oid, 'USAGE, SELECT') THEN currval(item.oid) END);
         EXCEPTION WHEN object_not_in_prerequisite_state THEN  -- it was only looked at
         END;
     END LOOP;
@@ -148,10 +148,11 @@ def end_call(sql: Statements) -> Report:
     """
     [(text,)] = sql.execute("SELECT pg_temp.signoff_end_call(?)", (sql.connection.reset,))
     watched, catalog_writes, written, transaction, sequences, logged = json.loads(text)
+    readable = {name: last for _, name, last in sequences if last is not None}
     return Report(
         watched,
         catalog_writes,
         [Relation(*each) for each in written],
-        Counters(transaction, {name: last for _, name, last in sequences}, {oid: last for oid, _, last in sequences}),
+        Counters(transaction, readable, {oid: name for oid, name, _ in sequences}),
         [Logged._make([*facts, [Column(*each) for each in columns or ()]]) for *facts, columns in logged],
     )

@@ -8,7 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from signoff.gate.sandbox.interface import ConstraintError, Counters, Draw, NetChange, Purpose, Sandbox, Table, Values
+from signoff.gate.sandbox.interface import (
+    ConstraintError,
+    Counters,
+    Draw,
+    NetChange,
+    Purpose,
+    Sandbox,
+    Table,
+    Values,
+    any_text,
+)
 from signoff.gate.sandbox.sqlite.capture import Entry, TableLog
 from signoff.gate.sandbox.sqlite.cursor import ReadAheadCursor
 from signoff.gate.sandbox.sqlite.guard import GuardedConnection, Rules, SqliteGuard
@@ -25,7 +35,6 @@ T = TypeVar("T")
 MANY_WRITES = 50_000
 
 _pools: weakref.WeakKeyDictionary[SqliteDatabase, dict[str, Pool[GuardedConnection]]] = weakref.WeakKeyDictionary()
-_any_text = functools.partial(str, encoding="utf-8", errors="backslashreplace")
 
 
 def reader(database: SqliteDatabase) -> SqliteGuard:
@@ -119,7 +128,7 @@ class SqliteSandbox(SqliteGuard):
 
     def end_call(self) -> None:
         self.require_transaction()
-        self.sql.text_factory = _any_text  # one badly encoded cell must not make its row impossible to approve
+        self.sql.text_factory = any_text
         self._logs, self._entries = {}, {}
         for number, entries in self.sql.execute(
             "SELECT t, group_concat(DISTINCT entry) FROM signoff_log GROUP BY t ORDER BY min(rowid)"
