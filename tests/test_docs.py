@@ -1,4 +1,7 @@
-"""Every Python example in the README and the docs runs, a page at a time, in a folder of its own."""
+"""Every Python example in the README and the docs runs, a page at a time, in a folder of its own.
+
+Every link leads to a page and a heading that exist.
+"""
 
 import ast
 import os
@@ -9,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+ROOT = Path(__file__).resolve().parent.parent
+MANUAL = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(MANUAL.rglob("*.md"))]
 EXAMPLE = re.compile(r"^(<!-- not run: .+ -->\n+)?```python\n((?s:.*?))^```", re.MULTILINE)
 
 
@@ -26,11 +30,15 @@ def program(page):
     return code
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda page: page.name)
+def name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=name)
 def test_examples_run(page, tmp_path):
     script = tmp_path / f"example_{page.stem}.py"
     script.write_text(program(page), encoding="utf-8")
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
+    environment = {key: value for key, value in os.environ.items() if not key.endswith("_API_KEY")}
     done = subprocess.run(
         [sys.executable, script],
         cwd=tmp_path,
@@ -42,7 +50,34 @@ def test_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+
+
+def links(page):
+    """The file and the anchor of each link that stays in the project."""
+    found = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors(page):
+    """The anchors that GitHub makes of the page's headings."""
+    headings = re.findall(r"(?m)^#+ (.+)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = [(to, anchor) for to, anchor in links(page) if not to.exists() or (anchor and anchor not in anchors(to))]
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = MANUAL / "README.md"
+    assert set(MANUAL.rglob("*.md")) - {to for to, _ in links(index)} == {index}
+
+
+def test_pages_that_the_source_and_the_notebooks_name_exist():
+    files = [*(ROOT / "signoff").rglob("*.py"), *(ROOT / "notebooks").glob("*.ipynb")]
+    named = {path for file in files for path in re.findall(r"docs/[\w/-]+\.md", file.read_text(encoding="utf-8"))}
+    assert named and [path for path in named if not (ROOT / path).exists()] == []

@@ -1,4 +1,4 @@
-"""What a file of cases holds. docs/guides/evals.md describes it for people who write one."""
+"""What a file of cases holds. docs/reference/eval-files.md describes it for people who write one."""
 
 from collections import Counter
 from decimal import Decimal
