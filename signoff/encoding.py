@@ -72,17 +72,15 @@ def as_json(value: Any) -> Any:
 
 def portable(value: Any, depth: int = 100) -> Any:
     """Parsed JSON as any checkpointer and provider can carry it: long numbers and deep nests become text."""
-    if isinstance(value, dict | list) and not depth:
-        return "..."
+    if isinstance(value, str):
+        return well_formed(value)
     if isinstance(value, dict):
-        return {well_formed(key): portable(item, depth - 1) for key, item in value.items()}
+        return {well_formed(key): portable(item, depth - 1) for key, item in value.items()} if depth else "..."
     if isinstance(value, list):
-        return [portable(item, depth - 1) for item in value]
+        return [portable(item, depth - 1) for item in value] if depth else "..."
     if isinstance(value, Decimal) or (isinstance(value, int) and value.bit_length() > 63):
         return dumps(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return well_formed(value) if isinstance(value, str) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def clean(text: str) -> str:

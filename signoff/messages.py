@@ -37,11 +37,11 @@ def _remember(message: BaseMessage) -> tuple[dict[str, Any], dict[str, Any], obj
 
 
 def _copy(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _copy(item) for key, item in value.items()}
-    if type(value) is list:
-        return [_copy(item) for item in value]
-    return value
+    copy = value.copy()
+    for key, item in copy.items() if type(copy) is dict else enumerate(copy):
+        if type(item) is dict or type(item) is list:
+            copy[key] = _copy(item)
+    return copy
 
 
 def check_paired(messages: Iterable[BaseMessage]) -> None:

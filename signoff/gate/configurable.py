@@ -6,6 +6,7 @@ are never stored, so a tool has those of the present graph call, and only if tha
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -22,13 +23,14 @@ def config_for(ctx: ToolContext, config: Mapping[str, Any]) -> dict[str, Any] | 
     """The config of the graph call that a tool runs in, as that tool may have it."""
     settings = config.get("configurable") or {}
     runtime_context = getattr(settings.get(_RUNTIME), "context", None)
-    given = {**fields_of(runtime_context), **settings}
+    callers = {name: value for name, value in settings.items() if not _is_the_graphs(name)}
+    given = {**fields_of(runtime_context), **callers}
     user, tenant, context = user_of(given), tenant_of(given), context_of(given, ctx.secrets)
     if tenant is not None and tenant != ctx.tenant:
         return None  # not even its callbacks, which would stream this tool's work to that tenant
     # With no user named, only the context can tell one person from another.
     is_requester = (user, tenant) == (ctx.user, ctx.tenant) and (user is not None or context == ctx.context)
-    hidden = set(context) if is_requester else {name for name in settings if not _is_the_graphs(name)}
+    hidden = context if is_requester else callers
     kept = {name: value for name, value in settings.items() if name not in hidden}
     if runtime_context is not None and not is_requester:
         kept[_RUNTIME] = settings[_RUNTIME].override(context=None)
@@ -72,6 +74,7 @@ def fields_of(source: Any) -> Mapping[str, Any]:
     return {name: getattr(source, name, None) for name in names or () if not name.startswith("_")}
 
 
+@lru_cache(maxsize=256)
 def _is_the_graphs(name: object) -> bool:
     return name in _ADDRESS or (isinstance(name, str) and name.startswith("__"))
 

@@ -1,8 +1,11 @@
 """Comparing approval policies."""
 
+from functools import lru_cache
+
 from signoff.approvals import TIERS, Approval, ApprovalPolicy
 
 
+@lru_cache(maxsize=256)
 def strictest(first: ApprovalPolicy, second: ApprovalPolicy | None) -> ApprovalPolicy:
     """A policy that asks for everything that either does."""
     if second is None or second == first:
