@@ -12,7 +12,10 @@ from signoff.testing import Endpoint, call
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 EXPECTED = {
-    "01-quick-start": ["<svg", "awaiting_approval", "&quot;Hangzhou&quot;", "'Guangzhou'", "completed", "'Hangzhou'"],
+    "01-quick-start": [
+        *("<svg", "awaiting_approval", "&quot;Hangzhou&quot;", "'Guangzhou'", "completed", "'Hangzhou'"),
+        *("Undo relocate", "'Guangzhou'"),
+    ],
     "02-approval-after-a-restart": ["awaiting_approval", "shop_refund", "completed", "approved by mei", "order: 1\n"],
     "03-limits-memory-and-cost": [
         *("tool_rounds_limited", "cost_limited", "context_limited"),
