@@ -73,6 +73,11 @@ def is_level_table(table: str) -> bool:
     return table.lower() in ("llm_api_config", "signoff_llm_api_config")
 
 
+def place_of(table: str, column: str) -> str:
+    """A column as `secrets=` lists it. The table's schema is left out, and a dot in the column's name is a space."""
+    return f"{table.rpartition('.')[2] or '*'}.{column.replace('.', ' ') or ' '}".lower()
+
+
 class Secrets:
     """The usual names, and a gate's own secret columns, written `table.column` or `*.column`."""
 
@@ -94,7 +99,7 @@ class Secrets:
         return hash(self.columns)
 
     def has_column(self, table: str, column: str) -> bool:
-        table, name = table.lower().rpartition(".")[2], column.lower()
+        table, name = place_of(table, column).split(".")
         if name == "options" and is_level_table(table):
             return True  # a level's options hold its HTTP headers
         return is_secret_name(column) or (table, name) in self._places or ("*", name) in self._places

@@ -43,7 +43,7 @@ def review(planner: Planner, bound: BoundTool, sandbox: "Sandbox") -> Review:
     rows = ChangedRows(sandbox, bound.ctx.secrets)
     proposal = proposal_of(bound, rows, rows.counts)
     judgement, undo = judge(planner.config.rules, bound, proposal) if judged else None, undo_in(bound)
-    return Review(judgement, summary_of(bound, proposal), undo.notes if undo else ())
+    return Review(judgement, rows.without_copies(summary_of(bound, proposal)), undo.notes if undo else ())
 
 
 def build_approvals(planner: Planner, plan: Sequence[PlannedCall]) -> tuple[list[StoredApproval], list[Result]]:

@@ -2,12 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
 from itertools import islice, repeat
 from typing import Any
 
 from signoff.approvals import Change
-from signoff.gate.changes.changeset import net_changes
+from signoff.gate.changes.changeset import flat, net_changes
+from signoff.gate.changes.copies import KnownSecrets, masking, secret_values
+from signoff.gate.changes.preview import MASK
+from signoff.gate.changes.scratch import Scratch
 from signoff.gate.changes.values import shown, with_named_secrets
 from signoff.gate.sandbox.interface import Sandbox, Table, Values
 from signoff.secrets import Secrets
@@ -18,6 +22,7 @@ class ChangedRows(Sequence[Change]):
 
     def __init__(self, sandbox: Sandbox, secrets: Secrets) -> None:
         self._sandbox, self._secrets = sandbox, secrets
+        self._were_read = False
 
     @cached_property
     def counts(self) -> dict[str, dict[str, int]]:
@@ -27,10 +32,26 @@ class ChangedRows(Sequence[Change]):
         return {table: dict(ops) for table, ops in counts.items()}
 
     def __iter__(self) -> Iterator[Change]:
+        self._were_read = True
         for table, op, row in net_changes(self._sandbox):
             secrets = with_named_secrets(table, filter(None, (row.before, row.after)), self._secrets)
             before, after = _shown(table, row.before, secrets), _shown(table, row.after, secrets, row.before)
             yield Change(table=table.name, op=op, key=table.key, before=before, after=after)
+
+    def without_copies(self, text: str | None) -> str | None:
+        """A text that was made from these rows, without the secrets that their cells repeat.
+
+        The rows themselves keep such copies, or a password of "admin" would hide that role from a rule.
+        """
+        if not (text and self._were_read):
+            return text
+        values = (
+            value
+            for table, _, row in net_changes(self._sandbox)
+            for value in secret_values(table, [flat(row)], self._secrets)
+        )
+        with closing(Scratch()) as scratch:
+            return masking(KnownSecrets(values, scratch).found_in([text]))(text, MASK)
 
     def __len__(self) -> int:
         return sum(sum(ops.values()) for ops in self.counts.values())

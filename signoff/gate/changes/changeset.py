@@ -31,6 +31,11 @@ def net_changes(sandbox: Sandbox) -> Iterator[tuple[Table, Op, NetChange]]:
                 yield table, "insert" if row.before is None else "delete" if row.after is None else "update", row
 
 
+def flat(change: NetChange) -> Values:
+    """A row as a `Group` has it."""
+    return *(change.before or ()), *(change.after or ()), change.numbered
+
+
 class Group:
     """The rows of one table that had one operation.
 
@@ -51,7 +56,7 @@ class Group:
 
     def add(self, change: NetChange) -> int:
         """Keep a row, and return the size of its text and bytes."""
-        row = (*(change.before or ()), *(change.after or ()), change.numbered)
+        row = flat(change)
         size = sum(map(length_hint, row))
         if self._last_bytes > _BATCH_BYTES or len(self._last) == _BATCH_ROWS:
             self.flush()

@@ -13,9 +13,10 @@ from signoff.approvals import Change, FollowUp
 from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
 from signoff.gate.changes.changeset import ChangeSet
+from signoff.gate.changes.copies import masking, with_leaves
 from signoff.gate.changes.scratch import Scratch
 from signoff.gate.sandbox.interface import NetChange, Table
-from signoff.secrets import Secrets
+from signoff.secrets import MASK, Secrets
 
 _FORM = "(place and types)"
 """The column that holds what the cells cannot: the order of the follow-ups, and whether `true` is text."""
@@ -45,11 +46,18 @@ def with_follow_ups(changes: ChangeSet, follow_ups: Sequence[FollowUp], scratch:
     return extended
 
 
-def as_shown(follow_ups: Sequence[FollowUp], rows: Sequence[Change], secrets: Secrets) -> list[FollowUp]:
-    """The follow-ups for the approver, given their rows in the preview."""
+def as_shown(
+    follow_ups: Sequence[FollowUp], rows: Sequence[Change], secrets: Secrets, copied: set[str]
+) -> list[FollowUp]:
+    """The follow-ups for the approver, given their rows in the preview and the secrets that those repeat."""
+    hide_copies = masking(copied)
+
+    def shown(leaf: Any) -> Any:
+        return hide_copies(leaf, MASK) if isinstance(leaf, str) else leaf
+
     generated = {int(str(row.after and row.after[_FORM]).partition(":")[0]): row.generated for row in rows}
     return [
-        FollowUp(tool=each.tool, args=secrets.hide_value(each.args), generated=generated[place])
+        FollowUp(tool=each.tool, args=with_leaves(secrets.hide_value(each.args), shown), generated=generated[place])
         for place, each in enumerate(follow_ups, 1)
     ]
 

@@ -1,5 +1,6 @@
 """Making a call's preview from its marked trial, and checking its real run against that preview."""
 
+import functools
 import hashlib
 import os
 import zlib
@@ -10,35 +11,28 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from signoff.approvals import Change
 from signoff.gate.changes import sequences
-from signoff.gate.changes.cells import Holes, cut
 from signoff.gate.changes.changeset import ChangeSet, Group, Op, identical
-from signoff.gate.changes.codes import Code
+from signoff.gate.changes.copies import KnownSecrets, columns_with_copies, secrets_of
 from signoff.gate.changes.digests import Columns, Digester
 from signoff.gate.changes.earlier import EarlierCalls
 from signoff.gate.changes.follow_up_rows import as_shown, table_of
 from signoff.gate.changes.marks import Marks
 from signoff.gate.changes.patterns import Pattern
 from signoff.gate.changes.preview import Preview
+from signoff.gate.changes.sample import Sample
 from signoff.gate.changes.scratch import Scratch
 from signoff.gate.changes.values import (
-    fingerprint,
     holds_secret,
     is_secret,
     may_hide_secrets,
-    shown,
     with_named_secrets,
 )
-from signoff.gate.sandbox.interface import Values
 from signoff.secrets import Secrets
 
 MAX_SHOWN_ROWS = 250
 """Of a larger change, an approval shows a sample."""
 _SAMPLE_ROWS = 20
-_SHORT_TEXT = 1_000
-"""Longer text is cut short where the call leaves it as it is, or once the preview holds `_LONG_TEXT` characters."""
-_LONG_TEXT = 4_000_000
 
 
 def make_preview(
@@ -54,13 +48,18 @@ def make_preview(
     survey = _Survey(secrets, checksums=not whole)
     digest = Digester(changes, earlier, scratch, changes.window).digest(patterns, survey.add)
     salt = os.urandom(16).hex() if survey.secret else None
-    sample = _Sample(secrets)
+    stretched = survey.writes_secret or bool(salt and earlier.calls)  # an earlier call may have written it
+    digest = _sealed(digest, salt, stretched)
+    known = KnownSecrets(secrets_of(changes, secrets), scratch) if survey.secret else None
+    guessable = survey.secret | (columns_with_copies(changes, known, secrets) if known and not whole else set())
+    sample = Sample(secrets, known)
     for name, marks in marked.items():
         for number, row in enumerate(islice(marks.group.rows(), None if whole or name[0] in made_up else _SAMPLE_ROWS)):
             sample.add(marks.group, row, dict(patterns[name].shapes[marks.numbers[number]]))
     recheck: dict[str, Any] = {
         "secrets": list(secrets.columns),
         "salt": salt,
+        "stretched": stretched,
         "window": list(changes.window),
         "sequences": sequences.to_store(changes),
         "patterns": [
@@ -70,16 +69,16 @@ def make_preview(
         "dialect": changes.dialect,
         "literals": sample.literals,
         "checksums": [
-            [*place, total] for place, total in survey.totals.items() if (place[0], place[2]) not in survey.secret
+            [*place, total] for place, total in survey.totals.items() if (place[0], place[2]) not in guessable
         ],
         "secret_columns": sorted(f"{table}.{column}" for table, column in survey.secret),
     }
     rows, counts = sample.changes, changes.counts
     if not made_up:
-        return Preview(rows, counts, _sealed(digest, salt), recheck)
+        return Preview(rows, counts, digest, recheck)
     rows, queued = rows[: -len(changes.follow_ups)], rows[-len(changes.follow_ups) :]
     recheck["follow_up_rows"] = [[*map(dict, queued)], {table: counts.pop(table) for table in sorted(made_up)}]
-    return Preview(rows, counts, _sealed(digest, salt), recheck, as_shown(changes.follow_ups, queued, secrets))
+    return Preview(rows, counts, digest, recheck, as_shown(changes.follow_ups, queued, secrets, sample.copied))
 
 
 def is_as_approved(
@@ -98,16 +97,21 @@ def is_as_approved(
             return False
         patterns[table, op] = Pattern.from_json(stored)
     digest = Digester(changes, earlier, scratch, tuple(approved.recheck["window"]), positions).digest(patterns)
-    return _sealed(digest, approved.salt) == approved.digest
+    return _sealed(digest, approved.salt, approved.recheck["stretched"]) == approved.digest
 
 
-def _sealed(digest: str, salt: str | None) -> str:
-    """A digest that covers a secret is stretched like a password, since all else that went into it is on show.
+@functools.lru_cache(256)  # the process that made the preview often commits it too
+def _sealed(digest: str, salt: str | None, stretched: bool) -> str:
+    """A digest that covers a secret would let it be guessed, since all else that went into the digest is on show.
 
+    So it is keyed with a salt, which never leaves the database. That is enough for a secret that the same database
+    holds in its own row. One that the call writes is nowhere else yet, so then the digest is stretched like a password.
     There is one for the whole call, so whoever wants to guess one secret must guess them all at once.
     """
     if salt is None:
         return digest
+    if not stretched:
+        return hashlib.blake2b(digest.encode(), key=salt.encode(), digest_size=16).hexdigest()
     return hashlib.scrypt(digest.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=16).hex()
 
 
@@ -116,6 +120,7 @@ class _Survey:
 
     def __init__(self, secrets: Secrets, *, checksums: bool) -> None:
         self.secret: set[tuple[str, str]] = set()
+        self.writes_secret = False
         self._secrets, self._checksums = secrets, checksums
         self.totals: Counter[tuple[str, Op, str, str]] = Counter()
 
@@ -125,12 +130,14 @@ class _Survey:
         for slot, column in enumerate(group.columns):
             before = slot - group.first_after
             untouched = group.op == "update" and before >= 0 and _are_identical(stored[slot], stored[before])
-            if not untouched and (table.name, column) not in self.secret:
+            is_written = before >= 0 and not untouched
+            if not untouched and ((table.name, column) not in self.secret or (is_written and not self.writes_secret)):
                 values = stored[slot]
                 if not is_secret(table, column, secrets):
                     values = may_hide_secrets(values)
                 if any(holds_secret(table, column, value, secrets) for value in values):
                     self.secret.add((table.name, column))
+                    self.writes_secret |= is_written
             if self._checksums:
                 for what, values in _to_sum(group, slot, stored, fixed, untouched=untouched):
                     self.totals[table.name, group.op, column, what] += _checksum(values)
@@ -160,52 +167,3 @@ def _to_sum(group: Group, slot: int, stored: Columns, fixed: Columns, *, untouch
 
 def _checksum(values: Any) -> int:
     return sum(map(zlib.crc32, map(str.encode, map(repr, values))))
-
-
-def _literals(text: str, holes: Holes) -> Any:
-    """What lies around a text's holes, and the fixed characters of its random words."""
-    if (parts := cut(text, [hole.span for hole in holes])) is None:
-        return None
-    words = ((Code(*hole.detail), word) for hole, word in zip(holes, parts[1], strict=True) if hole.kind == "word")
-    return parts[0], [code.fixed_part(word) for code, word in words]
-
-
-class _Sample:
-    """The rows that the approver sees."""
-
-    def __init__(self, secrets: Secrets) -> None:
-        self.changes: list[Change] = []
-        self.literals: list[dict[str, str]] = []
-        """For each row, a fingerprint of the fixed part of each text that has holes."""
-        self._secrets = secrets
-        self._room = _LONG_TEXT
-
-    def add(self, group: Group, row: Values, holes: Mapping[int, Holes]) -> None:
-        table, width = group.table, group.first_after
-        secrets = with_named_secrets(table, [row], self._secrets)
-        sides: tuple[dict[str, Any], dict[str, Any]] = {}, {}
-        literals, kinds = {}, {column: set[str]() for column in table.columns}
-        for slot, column in enumerate(group.columns):
-            value, is_after = row[slot], slot >= width
-            touched = group.op != "update" or group.is_written(row, slot % width + width)
-            longest = max(self._room if touched else 0, _SHORT_TEXT)
-            self._room -= min(len(value), longest) if touched and isinstance(value, str) else 0
-            earlier = row[slot - width] if is_after and group.op == "update" else None
-            sides[is_after][column] = shown(table, column, value, secrets, longest=longest, earlier=earlier)
-            found = holes.get(slot, ())
-            kinds[column].update(hole.kind for hole in found if touched or hole.kind not in ("relative", "computed"))
-            if found and found[0].span and not holds_secret(table, column, value, secrets):
-                literals[column] = fingerprint(_literals(value, found))
-        self.literals.append(literals)
-        self.changes.append(
-            Change(
-                table=table.name,
-                op=group.op,
-                before=sides[0] or None,
-                after=sides[1] or None,
-                key=table.key,
-                generated=[column for column, found in kinds.items() if found - {"relative", "ignored", "unchanged"}],
-                relative=[column for column, found in kinds.items() if "relative" in found],
-                ignored=[column for column, found in kinds.items() if "ignored" in found and "relative" not in found],
-            )
-        )

@@ -15,7 +15,7 @@ from signoff import limits
 from signoff.gate.changes.changeset import identical
 from signoff.gate.changes.preview import MASK
 from signoff.gate.sandbox.interface import InvalidText, Table, Values
-from signoff.secrets import Secrets
+from signoff.secrets import Secrets, place_of
 
 _CHANGED = f"{MASK} (changed)"
 _SHOWN_BYTES = 64
@@ -42,8 +42,16 @@ def holds_secret(table: Table, column: str, value: Any, secrets: Secrets) -> boo
 
 def may_hide_secrets(cells: Iterable[Any]) -> list[str]:
     """The texts that may be JSON or hold a URL. This quick look spares all others the search."""
-    texts = (str(cell) for cell in cells if type(cell) is str or type(cell) is InvalidText)
-    return [text for text in texts if '"' in text or "://" in text]
+    return [text for text in texts_among(cells) if '"' in text or "://" in text]
+
+
+def texts_among(cells: Iterable[Any]) -> list[str]:
+    return [str(cell) for cell in cells if type(cell) is str or type(cell) is InvalidText]
+
+
+def may_name_secrets(table: Table) -> bool:
+    """Whether a table has the columns for `with_named_secrets` to find anything."""
+    return all(_names_and_values(table))
 
 
 def with_named_secrets(table: Table, rows: Iterable[Values], secrets: Secrets) -> Secrets:
@@ -66,9 +74,9 @@ def with_named_secrets(table: Table, rows: Iterable[Values], secrets: Secrets) -
 def _names_and_values(table: Table) -> tuple[list[int], list[str]]:
     """The positions of the columns that may name a value, and the value columns as `secrets=` lists them."""
     columns = [column.lower() for column in table.columns]
-    values = [column for column in columns if column.endswith("value") and "." not in column]
+    values = [column for column in columns if column.endswith("value")]
     names = [n for n, column in enumerate(columns) if column.endswith(_NAMING)]
-    return names, [f"{table.name.rpartition('.')[2]}.{column}" for column in values]
+    return names, [place_of(table.name, column) for column in values]
 
 
 def fingerprint(value: Any) -> str:
@@ -95,7 +103,14 @@ def plain(value: Any) -> Any:
 
 
 def shown(
-    table: Table, column: str, value: Any, secrets: Secrets, *, longest: int | None = None, earlier: Any = None
+    table: Table,
+    column: str,
+    value: Any,
+    secrets: Secrets,
+    *,
+    longest: int | None = None,
+    earlier: Any = None,
+    hide_copies: Callable[[str, str], str] | None = None,
 ) -> Any:
     """A cell as its owner would expect to read it. `earlier` is its value before an update."""
     if value in (None, ""):
@@ -107,17 +122,21 @@ def shown(
         return bool(value)
     if not isinstance(value, str):
         return plain(value)
-    if _hidden(value, secrets) != value:
+    is_changed = isinstance(earlier, str) and earlier != value
+    if hidden(value, secrets) != value:
         old = secrets_in(earlier, secrets)
         # Secrets are paired by their order, so two that swap places both show as changed.
-        value = _hidden(value, secrets, lambda secret: MASK if next(old, secret) == secret else _CHANGED)
+        value = hidden(value, secrets, lambda secret: MASK if next(old, secret) == secret else _CHANGED)
+    if hide_copies:
+        looks_unchanged = is_changed and hide_copies(value, MASK) == hide_copies(hidden(earlier, secrets), MASK)
+        value = hide_copies(value, _CHANGED if looks_unchanged else MASK)
     if longest is not None and len(value) > longest:
         digest = hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()
         return f"{value[:longest]}… <{len(value):,} characters, SHA-256 {digest}>"
     return _decoded(value) if table.kinds.get(column) == "json" else value
 
 
-def _hidden(text: str, secrets: Secrets, mask: Callable[[str], str] = lambda _: MASK) -> str:
+def hidden(text: str, secrets: Secrets, mask: Callable[[str], str] = lambda _: MASK) -> str:
     """A cell without the values of its secret JSON keys, and without the password of any URL."""
     text = secrets.hide_json(text, mask)
     return _URL_PASSWORD.sub(lambda found: found[1] + mask(found[2]), text) if "://" in text else text
@@ -132,7 +151,7 @@ def secrets_in(cell: Any, secrets: Secrets) -> Iterator[str]:
         return MASK
 
     if isinstance(cell := as_text(cell), str):
-        _hidden(cell, secrets, note)
+        hidden(cell, secrets, note)
     return iter(found)
 
 

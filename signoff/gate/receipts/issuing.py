@@ -5,13 +5,16 @@ conflict.
 """
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 from signoff.approvals import FollowUp
 from signoff.encoding import dumps
 from signoff.gate.approvals.policies import strictest
 from signoff.gate.changes.changeset import ChangeSet, Group
-from signoff.gate.changes.values import with_named_secrets
+from signoff.gate.changes.copies import KnownSecrets, columns_with_copies, secrets_of
+from signoff.gate.changes.scratch import Scratch
+from signoff.gate.changes.values import may_name_secrets, with_named_secrets
 from signoff.gate.planning import Planner, ReadyCall
 from signoff.gate.receipts import index, undo_in
 from signoff.gate.receipts.batches import write_batch
@@ -20,7 +23,7 @@ from signoff.gate.receipts.store import Terms
 from signoff.gate.records import to_json
 from signoff.identifiers import new_id, stamp
 from signoff.persistence.database import Sql
-from signoff.secrets import Secrets
+from signoff.secrets import Secrets, place_of
 
 _RECEIPT = """INSERT INTO signoff_receipts (
         id, at, tool, args, requested_by, tenant, thread_id, run_id, round_id, approval_id, approved_by, counts,
@@ -36,8 +39,7 @@ def issue(sql: Sql, planner: Planner, ready: ReadyCall, changes: ChangeSet, foll
     round, (tool, arguments, ctx) = planner.round, ready.bound
     approval, preview = (ready.approved.approval, ready.approved.preview) if ready.approved else (None, None)
     secrets = Secrets([*ctx.secrets.columns, *preview.secrets]) if preview and preview.secrets else ctx.secrets
-    for group in changes.groups.values():  # a stored update may lack the cell that names its value
-        secrets = with_named_secrets(group.table, group.rows(), secrets)
+    args, *queued = masked([arguments.shown, *(each.args for each in follow_ups)], changes, secrets)
     policy = strictest(ready.policy, approval.policy if approval else None)
     terms = Terms(
         role=policy.role,
@@ -45,11 +47,10 @@ def issue(sql: Sql, planner: Planner, ready: ReadyCall, changes: ChangeSet, foll
         expires_in=policy.lifetime,
         self_approval=policy.self_approval,
         guards=tuple(sorted({*round.guards.split(), *planner.config.guards.split()})),
-        secrets=secrets.columns,
+        secrets=_columns_to_mask(changes, secrets),
         relative=tuple(tool.relative),
         ignore=(*tool.ignore, *planner.config.ignore),
     )
-    args, *queued = masked([arguments.shown, *(each.args for each in follow_ups)], changes, secrets)
     then = [{"tool": each.tool, "args": given} for each, given in zip(follow_ups, queued, strict=True)]
     receipt_id, undo = new_id(), undo_in(ready.bound)
     what = (receipt_id, stamp(), tool.name, dumps(args))
@@ -66,6 +67,19 @@ def issue(sql: Sql, planner: Planner, ready: ReadyCall, changes: ChangeSet, foll
             sql.execute(add_numbers, (seq, dumps(_numbers(group, rows))))
             position += len(rows)
     return receipt_id
+
+
+def _columns_to_mask(changes: ChangeSet, secrets: Secrets) -> tuple[str, ...]:
+    """`secrets`, and the columns that are secret only in this change.
+
+    The receipt must name them, since a stored update may lack the cell that names its value, or that it has copied.
+    """
+    with closing(Scratch()) as scratch:
+        copies = columns_with_copies(changes, KnownSecrets(secrets_of(changes, secrets), scratch), secrets)
+    for group in changes.groups.values():
+        if may_name_secrets(group.table):
+            secrets = with_named_secrets(group.table, group.rows(), secrets)
+    return (*secrets.columns, *sorted(place_of(table, column) for table, column in copies))
 
 
 def _numbers(group: Group, rows: list[tuple[Any, ...]]) -> list[int]:

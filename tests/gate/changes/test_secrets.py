@@ -1,5 +1,6 @@
 """Secrets in what a call shows: its preview, its second question, its result and its error."""
 
+import hashlib
 import json
 import uuid
 from dataclasses import replace
@@ -7,11 +8,12 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import text
 
-from signoff import Gate, ToolResult
+from signoff import Gate, ToolContext, ToolResult
 from signoff.gate.changes import Preview
 from signoff.gate.execution import start
 from signoff.secrets import Secrets
 from signoff.tools.content import Content, Extras
+from signoff.tools.definition import define_tool
 
 RENAME = "UPDATE users SET name = 'Bo'"
 
@@ -73,6 +75,56 @@ def test_value_that_its_row_names_as_a_secret_is_masked(bench):
     gate.approvals.approve(again.id, by="mei")
     committed = list(gate.resume("k").receipt.changes)
     assert "made-up" not in repr([seen, committed, bench.rows("SELECT * FROM signoff_approvals")])
+
+
+@pytest.mark.parametrize("others", [0, 300])
+def test_secret_that_is_copied_into_other_text_is_masked(bench, others):
+    bench.sql("CREATE TABLE outbox (id KEY, body TEXT)")
+    bench.sql(*(f"INSERT INTO users (id, pin) VALUES ({n}, 'pin of user {n}')" for n in range(-others, 0)))
+
+    def send(text: str):
+        """Send."""
+
+    def reset(ctx: ToolContext):
+        """Reset."""
+        ctx.session.execute(text("""UPDATE users SET name = 'Bo', pin = pin || '"x'"""))
+        tell = """SELECT 'Was made-up-2, is ' || pin || ', with made-up-3 and ' || "passwordHash" FROM users"""
+        ctx.session.execute(text(f"INSERT INTO outbox (body) {tell} WHERE id = 1"))
+        ctx.after_commit("send", text="Use made-up-1.")
+
+    def summary(proposal):
+        return proposal.changes[-1].after["body"]
+
+    tools = [define_tool(reset, effect="database", summary=summary), define_tool(send, approval="auto")]
+    gate = Gate(bench.database, tools, secrets=["users.pin"])
+    asked = gate.request("reset", {}, key="k").approval
+    assert asked.changes[-1].after["body"] == asked.summary == "Was ********, is ********, with ******** and ********"
+    assert asked.follow_ups[0].args == {"text": "Use ***."}
+    gate.approvals.approve(asked.id, by="mei")
+    receipt = gate.resume("k").receipt
+    other = Gate(bench.database, [])
+    undo = other.undo(receipt.id, keep=["users"]).approval
+    stored = bench.rows("SELECT * FROM signoff_approvals")
+    assert "made-up" not in repr([stored, undo, *other.receipts.export("jsonl")])
+    assert receipt.changes[0].after["name"] == "Bo"
+
+
+def test_copy_of_a_secret_shows_that_it_changes_and_is_compared(bench):
+    bench.sql("UPDATE users SET name = 'is ' || pin")
+    job = with_pin(bench.job("UPDATE users SET pin = '482', name = 'is 482', settings = '[4821, 482]'"))
+    [change] = bench.preview(job).changes
+    assert (change.before["name"], change.after["name"]) == ("is ********", "is ******** (changed)")
+    assert change.after["settings"] == "[4821, ********]"
+    assert bench.recheck(job, """UPDATE users SET name = 'is ' || "passwordHash" """)
+
+
+def test_digest_is_stretched_if_it_covers_a_secret_that_is_not_in_the_database(bench, monkeypatch):
+    stretched, scrypt = [], hashlib.scrypt
+    monkeypatch.setattr(hashlib, "scrypt", lambda *args, **more: stretched.append(1) or scrypt(*args, **more))
+    rename, reset = bench.job(RENAME), bench.job("""UPDATE users SET "passwordHash" = 'weak'""")
+    assert bench.preview(rename).digest != bench.preview(rename).digest and not stretched
+    bench.round(reset, rename)
+    assert len(stretched) == 2
 
 
 def test_password_in_a_url_is_masked_and_compared(bench):
