@@ -1,8 +1,10 @@
 """Workers: how they scale, what a run costs the server, how long a job waits, and how soon a lost one is replaced.
 
-It starts a PostgreSQL of its own, with fsync on and pg_stat_statements loaded, and takes about four minutes.
+It starts a PostgreSQL of its own, with fsync on and pg_stat_statements loaded, and takes about four minutes. Name parts
+to run only those: `cost` takes under a minute, and with `--statements` it also lists what the server was sent.
 """
 
+import argparse
 import signal
 import statistics
 import tempfile
@@ -24,10 +26,14 @@ from tests.workers.fleet import Fleet, until
 CONCURRENCY = 4
 WAVES = 5
 BACKLOG = 10_000
+IDLE_SECONDS = 15
+"""A worker's slowest periodic work comes round once in this time."""
+PARTS = ("scaling", "cost", "waiting", "backlog", "take-over")
 READ, WRITE = "rounds=1 tool=look_up", "rounds=1 tool=refund"
 _COUNTERS = """SELECT sum(calls)::float8, (SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()),
     pg_snapshot_xmax(pg_current_snapshot())::text::bigint, (pg_current_wal_lsn() - '0/0')::float8 / 1024
     FROM pg_stat_statements WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+_SENT = "SELECT sum(calls)::float8, query FROM pg_stat_statements GROUP BY query ORDER BY 1 DESC"
 _COUNTED = ("statements", "commits, reads included", "transactions that write", "KiB of WAL")
 
 
@@ -84,14 +90,18 @@ def counters(fleet: Fleet) -> list[float]:
     return [*counts, *cpu]
 
 
-def cost(fleet: Fleet) -> None:
+def cost(fleet: Fleet, *, listing: bool) -> None:
     count, columns = 4 * WAVES * CONCURRENCY, []
     for text in (READ, WRITE, None):
+        fleet.sql("SELECT pg_stat_statements_reset()")
         before, began = counters(fleet), time.monotonic()
-        finish(fleet, text, count) if text else time.sleep(10)
+        finish(fleet, text, count) if text else time.sleep(IDLE_SECONDS)
         share = count if text else (time.monotonic() - began) * len(fleet.workers)
         time.sleep(1.1 if text else 0)  # a busy connection reports its commits once a second
         columns.append([(after - was) / share for was, after in zip(before, counters(fleet), strict=True)])
+        if listing:
+            sent = [(calls / share, " ".join(query.split())[:100]) for calls, query in fleet.sql(_SENT)]
+            print_table(["times", text or "idle"], sent)
     print("Counted on the server, with the submit, the decision and the workers' polling:\n")
     names = [*_COUNTED, "ms of server CPU", "ms of worker CPU"]
     header = ["", "a run with a read", "a run with an approved write", "an idle worker, a second"]
@@ -147,18 +157,31 @@ def take_over(server: Server) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}")
+    parser.add_argument("--statements", action="store_true")
+    options = parser.parse_args()
+    parts = set(options.parts or PARTS)
+    if unknown := parts.difference(PARTS):
+        parser.error(f"there is no part {', '.join(sorted(unknown))}")
     with Server(durable=True) as server, serving(delay=1) as model_url:
         server.execute("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements")
         server.restart()
-        with working(server, model_url, 4) as four:
-            with working(server, model_url, 1) as one:
-                scaling(one, four)
-                check(one)
-            cost(four)
-            waiting(four)
-            check(four)
-            backlog(four)
-        take_over(server)
+        if parts != {"take-over"}:
+            with working(server, model_url, 4) as four:
+                if "scaling" in parts:
+                    with working(server, model_url, 1) as one:
+                        scaling(one, four)
+                        check(one)
+                if "cost" in parts:
+                    cost(four, listing=options.statements)
+                if "waiting" in parts:
+                    waiting(four)
+                check(four)
+                if "backlog" in parts:
+                    backlog(four)
+        if "take-over" in parts:
+            take_over(server)
 
 
 if __name__ == "__main__":

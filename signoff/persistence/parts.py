@@ -74,7 +74,7 @@ PARTS = {
     "server": Part(
         2, ("signoff_tokens", "signoff_logins", "signoff_threads", "signoff_deliveries", "signoff_channels")
     ),
-    "workers": Part(1, ("signoff_workers",), needs=("runs",), functions=("signoff_queue_job",)),
+    "workers": Part(2, ("signoff_workers",), needs=("runs",), functions=("signoff_queue_job",)),
 }
 
 OUR_TABLES = frozenset({VERSION_TABLE, *(table for part in PARTS.values() for table in part.tables)})

@@ -1,19 +1,19 @@
-"""The server as DBOS's home. Its schema must be there before the triggers of `signoff_runs` can queue a job."""
+"""Making a database ready for workers. The triggers of `signoff_runs` need DBOS's schema to queue a job."""
 
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, cast
+from weakref import WeakSet
 
 from signoff.errors import AgentPipelineError, DatabaseOpenError, InvalidInputError, install_hint
 from signoff.persistence.database import Database
 
 if TYPE_CHECKING:
-    from sqlalchemy import Engine
-
     from signoff.persistence.postgres.database import PostgresDatabase
 
 # An argument that DBOS added late in its migrations, which commit one by one.
 _READY = """SELECT 1 FROM pg_proc WHERE pronamespace = to_regnamespace('dbos') AND proname = 'enqueue_workflow'
     AND 'application_name' = ANY(proargnames)"""
+_prepared: "WeakSet[PostgresDatabase]" = WeakSet()
 
 
 def for_workers(database: Database) -> "PostgresDatabase":
@@ -29,24 +29,13 @@ def for_workers(database: Database) -> "PostgresDatabase":
     return cast("PostgresDatabase", database)
 
 
-def engine_for_dbos(database: "PostgresDatabase", *, frozen_seconds: float) -> "Engine":
-    """On our own kind of connection, which notices a vanished server and lets go of a frozen process's locks."""
-    from sqlalchemy import create_engine
-
-    def connect() -> object:
-        connection = database.server.connect(idle_in_transaction_session_timeout=int(frozen_seconds * 1000), jit="off")
-        connection.autocommit = False
-        return connection
-
-    url = database.server.url.set(query={})
-    return create_engine(url, creator=connect, pool_size=6, max_overflow=0, pool_pre_ping=True, use_native_hstore=False)
-
-
 def prepare_queue(database: "PostgresDatabase") -> None:
     """Make DBOS's tables unless they are there, so that turns can be submitted before any worker has started."""
+    if database in _prepared:
+        return
     with database.read() as sql:
         if sql.execute(_READY).fetchall():
-            return
+            return _prepared.add(database)
     from dbos import DBOS
     from sqlalchemy.exc import DBAPIError
 

@@ -69,11 +69,11 @@ class Jobs:
             time.sleep(_RETRY_SECONDS)
 
     def _attempt(self, thread_id: str, lasting: Exception | None) -> None:
-        with self._database.write() as sql:
-            run = queued.due(sql, thread_id)
-            attempts = queued.fruitless_attempts(sql, run.id) if run and run.status == "running" else 0
+        run = queued.due(self._database, thread_id)
         if run is None or claims.is_live(self._database, run.owner):
             return
+        with self._database.read() as sql:
+            attempts = queued.fruitless_attempts(sql, run.id) if run.status == "running" else 0
         if lasting or attempts >= MAX_ATTEMPTS:
             return self._fail(run, _gave_up(lasting))
         # A run that kills its worker takes its neighbours along. Apart, the innocent ones get somewhere.
@@ -121,7 +121,7 @@ class Jobs:
     def _fail(self, run: Run, error: AgentPipelineError) -> None:
         """End a run that cannot go on, so that it shows and the thread's next turn gets its chance."""
         with locked(self._database, [run.host]) as sql:
-            now = queued.due(sql, run.thread_id)
+            now = queued.due_now(sql, run.thread_id)
             if now is None or now.id != run.id or claims.is_live(self._database, now.owner):
                 return
             if now.status == "queued":

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -44,8 +45,9 @@ def permit() -> None:
 class Pacer:
     """Makes one worker's model calls wait their turn."""
 
-    def __init__(self, database: Database, queue: str, draining: threading.Event) -> None:
-        self._database, self._queue, self._draining = database, queue, draining
+    def __init__(self, database: Database, queue: str, search: Callable[[], None], draining: threading.Event) -> None:
+        self._database, self._queue, self._search, self._draining = database, queue, search, draining
+        self._next_search = 0.0
 
     def pace(self, invocation: Invocation) -> None:
         def wait(check: Check) -> None:
@@ -60,7 +62,7 @@ class Pacer:
     def _get_permit(self, check: Check) -> bool:
         """Wait for a permit. Returns false if the worker begins to drain first."""
         identity = DBOS.enqueue_workflow(self._queue, permit).workflow_id
-        DBOS.wake_queue(self._queue)
+        self._search()
         pause = _FIRST_POLL_SECONDS
         while not self._draining.wait(pause):
             check()
@@ -69,6 +71,9 @@ class Pacer:
                 query = "SELECT 1 FROM dbos.workflow_status WHERE workflow_uuid = ? AND status = 'ENQUEUED'"
                 if not sql.execute(query, (identity,)).fetchall():
                     return True
+            if time.monotonic() >= self._next_search:  # one search serves all the calls that wait
+                self._next_search = time.monotonic() + _POLL_SECONDS
+                self._search()
             pause = min(2 * pause, _POLL_SECONDS)
         return False
 

@@ -20,7 +20,8 @@ from signoff.persistence.database import Database
 
 _log = get_logger("signoff.worker")
 _BEAT = """INSERT INTO signoff_workers (name, process, seen_at) VALUES (?, ?, now())
-    ON CONFLICT (process) DO UPDATE SET name = excluded.name, seen_at = now()"""
+    ON CONFLICT (process) DO UPDATE SET name = excluded.name, seen_at = now()
+    RETURNING ARRAY(SELECT DISTINCT name FROM signoff_workers WHERE seen_at > now() - make_interval(secs => ?))"""
 # A process takes a new owner id after a failed write, and may still hold claims under the old one. Each id has a row.
 _AGES = """SELECT name, process, extract(epoch FROM now() - seen_at)::float8,
     extract(epoch FROM now() - max(seen_at) OVER (PARTITION BY name))::float8 FROM signoff_workers"""
@@ -34,6 +35,7 @@ class Roster:
         self.interval = timeout / 15
         self._database, self._timeout = database, timeout
         self._process = ""
+        self._present = [self.name]
         self._connected_since = self._last_beat = -math.inf
         self._left = threading.Event()
         self._heartbeat = threading.Thread(target=self._keep_beating, name="signoff-heartbeat", daemon=True)
@@ -52,6 +54,11 @@ class Roster:
         """Record this process's current owner id, so that others can tell that a claim made now is this worker's."""
         if self._database.owner() != self._process:
             self._beat()
+
+    def has_turn(self, number: int) -> bool:
+        """True for one of the workers that have lately been heard from, and for the next with the next number."""
+        present = self._present
+        return present[number % len(present)] == self.name
 
     def gone(self, processes: set[str], workers: set[str]) -> tuple[set[str], set[str]]:
         """Those of these processes, and of these workers, that have died or frozen."""
@@ -79,7 +86,8 @@ class Roster:
     def _beat(self) -> None:
         process = self._database.owner()
         with self._database.read() as sql:  # autocommit, so that a freeze here cannot hold a row lock
-            sql.execute(_BEAT, (self.name, process))
+            [(recent,)] = sql.execute(_BEAT, (self.name, process, self._timeout / 5)).fetchall()
+        self._present = sorted({self.name, *recent})
         now = time.monotonic()
         if now - self._last_beat >= self._timeout / 2:
             self._connected_since = now

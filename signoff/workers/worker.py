@@ -8,22 +8,20 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import psycopg
-from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 
 from signoff.errors import InvalidInputError
 from signoff.gate.approvals.expiry import expire
 from signoff.logs import get_logger
 from signoff.pipeline.pipeline import AgentPipeline
-from signoff.runs.jobs import engine_for_dbos, for_workers, prepare_queue
+from signoff.runs.jobs import for_workers, prepare_queue
 from signoff.threads import spawn
 from signoff.workers import upkeep
 from signoff.workers.job import Jobs
+from signoff.workers.lookout import Lookout
 from signoff.workers.pacing import Pacer, Rate, permit
+from signoff.workers.queues import JOB, RUNS, Queues
 from signoff.workers.roster import Roster
 
-# The function `signoff_queue_job` in the database has these names too.
-_APPLICATION, _VERSION, _JOB, _RUNS = "signoff", "signoff-1", "signoff.advance", "signoff.runs."
-_POLL_SECONDS = 0.1
 _log = get_logger("signoff.worker")
 
 
@@ -47,36 +45,30 @@ class Worker:
         self._concurrency, self._rate, self._timeout = concurrency, model_rate, timeout
         with self._database.read() as sql:
             [(schema,)] = sql.execute("SELECT current_schema")
-        self._runs, self._permits = _RUNS + schema, f"signoff.permits.{schema}"
+        self._runs, self._permits = RUNS + schema, f"signoff.permits.{schema}"
         self._draining = threading.Event()
         self._roster = Roster(self._database, timeout)
-        pacer = Pacer(self._database, self._permits, self._draining) if model_rate else None
-        self._jobs = Jobs(pipeline, pacer, self._roster.record_owner)
+        self._lookout = Lookout(self._database, schema, self._roster, concurrency, self._draining)
+        pacer = Pacer(self._database, self._permits, lambda: self._queues.search(self._permits), self._draining)
+        self._jobs = Jobs(pipeline, pacer if model_rate else None, self._roster.record_owner)
         self.name = self._roster.name
 
     def start(self) -> None:
         """Begin taking jobs, on threads of its own."""
         prepare_queue(self._database)
         self._roster.join()
-        DBOS(config=self._config())
-        DBOS.workflow(name=_JOB, max_recovery_attempts=None)(self._job())  # the journal counts a run's attempts
-        DBOS.workflow(name="signoff.permit", max_recovery_attempts=None)(permit)
-        DBOS.listen_queues([self._runs, self._permits] if self._rate else [self._runs])
-        DBOS.launch()
-        DBOS.register_queue(
-            self._runs,
-            worker_concurrency=self._concurrency,
-            partition_concurrency=1,
-            polling_interval_sec=_POLL_SECONDS,
-            on_conflict="always_update",
-        )
+
+        def advance(thread_id: str) -> None:
+            # Leave DBOS's context. In it, each permit would be a child workflow, which a rerun must repeat exactly.
+            with self._lookout.busy():
+                contextvars.Context().run(self._jobs.advance, thread_id)
+
+        jobs: dict[str, Callable[..., None]] = {JOB: advance, "signoff.permit": permit}
+        self._queues = Queues(self._database, self.name, jobs, frozen_seconds=self._timeout)
         if self._rate:
-            DBOS.register_queue(
-                self._permits,
-                limiter={"limit": self._rate.calls, "period": self._rate.seconds},
-                polling_interval_sec=_POLL_SECONDS,
-                on_conflict="always_update",
-            )
+            self._queues.open(self._permits, limiter={"limit": self._rate.calls, "period": self._rate.seconds})
+        self._queues.open(self._runs, worker_concurrency=self._concurrency, partition_concurrency=1)
+        self._lookout.start(lambda: self._queues.search(self._runs))
         spawn(self._run_upkeep)
 
     def drain(self, seconds: float) -> bool:
@@ -102,34 +94,15 @@ class Worker:
         return any(thread.is_alive() for thread in theirs)
 
     def _stop(self) -> None:
-        DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=10**9)
+        self._queues.close()
         with suppress(psycopg.Error):
             self._roster.leave()
-
-    def _job(self) -> Callable[[str], None]:
-        def advance(thread_id: str) -> None:
-            # Leave DBOS's context. In it, each permit would be a child workflow, which a rerun must repeat exactly.
-            contextvars.Context().run(self._jobs.advance, thread_id)
-
-        return advance
-
-    def _config(self) -> DBOSConfig:
-        return {
-            "name": _APPLICATION,
-            "application_version": _VERSION,  # DBOS's default changes with the code, which would strand queued jobs
-            "executor_id": self.name,
-            "system_database_engine": engine_for_dbos(self._database, frozen_seconds=self._timeout),
-            "serializer": DBOSPortableJSONSerializer(),
-            "enable_otlp": False,
-            "log_level": "ERROR",
-        }
 
     def _run_upkeep(self) -> None:
         queues, next_pruning = [self._runs, self._permits], -math.inf
         while not self._draining.wait(self._roster.interval):
             try:
-                upkeep.close_idle_connections(self._database)
-                upkeep.take_over(self._database, self._roster, queues)
+                upkeep.attend(self._database, self._roster, queues)
                 expire(self._database)
                 if time.monotonic() > next_pruning and not upkeep.prune(queues):
                     self._roster.delete_old_rows()

@@ -132,6 +132,20 @@ def test_dbos_keeps_no_text_key_or_pickle_and_prunes_finished_jobs(pair):
     until(lambda: not pair.sql("SELECT 1 FROM dbos.workflow_status UNION ALL SELECT 1 FROM dbos.workflow_input"))
 
 
+def test_workers_hear_of_a_job_and_listen_again_after_a_lost_connection(pair):
+    listeners = f"{CONNECTIONS} AND query LIKE '%LISTEN signoff_jobs'"
+    lost = {pid for (pid,) in pair.sql(listeners)}
+    assert len(lost) == 2
+    pair.sql("SELECT pg_terminate_backend(pid) FROM unnest(?::int[]) pid", list(lost))
+    until(lambda: len({pid for (pid,) in pair.sql(listeners)} - lost) == 2)
+    with pair.pipeline.database.connect() as connection:
+        connection.execute("LISTEN signoff_jobs")
+        run = pair.submit("Hello")
+        [heard] = connection.notifies(timeout=30, stop_after=1)
+    assert [(heard.payload,)] == pair.sql("SELECT seq || ' public' FROM signoff_runs WHERE id = ?", run.run_id)
+    pair.reaches(run, "completed")
+
+
 def test_workers_close_idle_connections_when_the_server_runs_short(pair):
     pair.reaches(pair.submit("pay"), "awaiting_approval")
     before = {pid for (pid,) in pair.sql(CONNECTIONS)}

@@ -4,7 +4,7 @@ from signoff.persistence.migrations.operations import Operations, key, required
 
 # A trigger queues the job in the same transaction as the change that needs it, so a crash cannot lose it.
 _FUNCTION = """
-CREATE FUNCTION signoff_queue_job() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION signoff_queue_job() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF NEW.ended_at IS NULL
         OR EXISTS (SELECT FROM signoff_runs WHERE thread_id = NEW.thread_id AND status = 'queued')
@@ -13,6 +13,7 @@ BEGIN
             'signoff.advance', 'signoff.runs.' || TG_TABLE_SCHEMA, ARRAY[to_json(NEW.thread_id)],
             queue_partition_key => NEW.thread_id, app_version => 'signoff-1', application_name => 'signoff'
         );
+        PERFORM pg_notify('signoff_jobs', NEW.seq || ' ' || TG_TABLE_SCHEMA);
     END IF;
     RETURN NULL;
 END $$"""
@@ -43,4 +44,10 @@ def create(op: Operations) -> None:
             )
 
 
-STEPS = [create]
+def notify_workers(op: Operations) -> None:
+    """The released function queued a job and told nobody."""
+    if not op.sqlite:
+        op.execute(_FUNCTION)
+
+
+STEPS = [create, notify_workers]

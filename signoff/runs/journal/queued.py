@@ -1,23 +1,44 @@
 """Submitted runs: waiting their turn, starting, and changing hands between workers."""
 
 from signoff.gate import claims
-from signoff.persistence.database import Sql
+from signoff.persistence.database import Database, Sql
 from signoff.runs.journal import entries, lifecycle, runs
 from signoff.runs.journal.log import Run
 from signoff.runs.journal.records import Start
 
 _NO_PROGRESS = ("start", "resume", "intent", "lost")
+_OF_THREAD = f"SELECT ready, {runs.COLUMNS} FROM signoff_runs WHERE thread_id = ?"
+_HEADS = f"""({_OF_THREAD} AND status IN {runs.UNFINISHED} AND parent_id IS NULL)
+    UNION ALL ({_OF_THREAD} AND status = 'queued' ORDER BY seq LIMIT 1)"""
 
 
-def due(sql: Sql, thread_id: str) -> Run | None:
+def due(database: Database, thread_id: str) -> Run | None:
     """The run of this thread that a worker should go on with, unless a live process owns it."""
-    if waiting := runs.next_queued(sql, thread_id):
+    with database.read() as sql:
+        heads = _heads(sql, thread_id)
+    if len(heads) < 2:
+        return _first_due(heads)
+    with database.write() as sql:
         # The lock waits for an ending under way, whose trigger may have missed a turn that was queued just now.
-        claims.lock(sql, *(run.host.row for run in runs.unfinished(sql, thread_id)))
-    for run in runs.unfinished(sql, thread_id):
-        ready = run.status == "running" or runs.select(sql, "WHERE id = ? AND ready = 1", (run.id,))
-        return run if run.submitted and ready else None
-    return waiting
+        claims.lock(sql, *(run.host.row for run, _ in heads if run.status != "queued"))
+        return due_now(sql, thread_id)
+
+
+def due_now(sql: Sql, thread_id: str) -> Run | None:
+    """`due`, which does not wait for an ending under way."""
+    return _first_due(_heads(sql, thread_id))
+
+
+def _heads(sql: Sql, thread_id: str) -> list[tuple[Run, int]]:
+    """The thread's unfinished runs and then its next queued one, each with its `ready`."""
+    rows = sql.execute(_HEADS, (thread_id, thread_id)).fetchall()
+    return sorted(((Run(*row), ready) for ready, *row in rows), key=lambda head: head[0].status == "queued")
+
+
+def _first_due(heads: list[tuple[Run, int]]) -> Run | None:
+    for run, ready in heads:
+        return run if run.submitted and (ready or run.status != "awaiting_approval") else None
+    return None
 
 
 def start(sql: Sql, run: Run, preset: str | None = None) -> entries.Entry[Start]:
@@ -53,12 +74,6 @@ def fruitless_attempts(sql: Sql, run_id: str) -> int:
             SELECT id FROM signoff_runs WHERE thread_id = (SELECT thread_id FROM signoff_runs WHERE id = ?)
             AND status IN {runs.UNFINISHED}))"""
     return int(sql.execute(query, (run_id, run_id)).fetchall()[0][0])
-
-
-def owners(sql: Sql) -> list[str]:
-    """The claims on submitted runs."""
-    query = "SELECT owner FROM signoff_runs WHERE status = 'running' AND submitted = 1 AND owner IS NOT NULL"
-    return [owner for (owner,) in sql.execute(query).fetchall()]
 
 
 def revoke(sql: Sql, owners: list[str]) -> int:
