@@ -1,8 +1,9 @@
 """What the gate records about a call. A round's host gets each record in the transaction that makes it true."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from signoff.approvals import ApprovalOutcome, ApprovalState
 from signoff.encoding import dumps, loads_exact
@@ -131,5 +132,10 @@ Record = Asked | Decided | Intent | Lost | Result
 
 def to_json(record: object) -> str:
     """A dataclass as JSON, without the fields that are at their default."""
-    defaults = type(record)
-    return dumps({name: value for name, value in vars(record).items() if value is not getattr(defaults, name, ...)})
+    defaults = _defaults(cast(Any, type(record)))
+    return dumps({name: value for name, value in vars(record).items() if value != defaults[name]})
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(kind)}

@@ -21,8 +21,9 @@ from signoff.graphs.loop import is_traced, run_loop
 from signoff.graphs.stale_checkpoints import caught_up, withdraw_late_checkpoints
 from signoff.graphs.state import SubgraphOutput
 from signoff.graphs.wiring import EDGES, wired
-from signoff.persistence.checkpoints import CALL_KEY, Saver, run_of_call
+from signoff.persistence.checkpoints import CALL_KEY, AsyncOffLoop, CallInProgress, Saver, calls_in_progress
 from signoff.persistence.database import Location, open_database
+from signoff.persistence.pointers import Places
 from signoff.presets import AgentPreset
 from signoff.runs import entry
 from signoff.runs.invocation import Invocation, active
@@ -57,7 +58,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         try:
             for attempt in self._attempts(invocation, self._open(invocation, input, config)):
                 with suppress(*_missing_checkpoint(invocation)):
-                    yield from super().stream(attempt, _carrying(invocation, config), **options)
+                    yield from super().stream(attempt, self._carrying(invocation, config), **options)
         except BaseException as raised:
             error = raised
             raise
@@ -70,7 +71,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         try:
             for attempt in self._attempts(invocation, await off_loop(self._open, invocation, input, config)):
                 with suppress(*_missing_checkpoint(invocation)):
-                    stream = super().astream(attempt, _carrying(invocation, config), **options)
+                    stream = super().astream(attempt, self._carrying(invocation, config), **options)
                     async with aclosing(cast(AsyncGenerator[Any], stream)) as chunks:
                         async for chunk in chunks:
                             yield chunk
@@ -118,7 +119,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         try:
             for attempt in self._attempts(invocation, self._open(invocation, input, config)):
                 with suppress(*_missing_checkpoint(invocation)):
-                    complete = ensure_config(self.config, _carrying(invocation, config))
+                    complete = ensure_config(self.config, self._carrying(invocation, config))
                     output = yield from run_loop(self, invocation, attempt, complete, durability)
         except BaseException as raised:
             error = raised
@@ -163,7 +164,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def walk(self, invocation: Invocation, input: Any, durability: Durability | None) -> Turns[None]:
         """Take a run that the caller has entered, and will `close`, to its pause or end."""
         thread: RunnableConfig = {"configurable": {"thread_id": invocation.log.run.thread_id}}
-        config = ensure_config(self.config, _carrying(invocation, thread))
+        config = ensure_config(self.config, self._carrying(invocation, thread))
         if not is_traced(config):
             yield from run_loop(self, invocation, input, config, durability or "exit")
         elif invocation.awaits_model:
@@ -173,7 +174,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def close(self, invocation: Invocation, error: BaseException | None) -> None:
         active.pop(invocation.id, None)
-        run_of_call.pop(invocation.id, None)
+        calls_in_progress.pop(invocation.id, None)
         entry.leave(invocation, error)
         if invocation.next and invocation.log.end and not invocation.log.run.checkpoint_ns:
             withdraw_late_checkpoints(invocation.database, invocation.log)
@@ -191,11 +192,23 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def _own_saver(self) -> BaseCheckpointSaver[Any] | None:
         """The checkpointer, if it is the user's own."""
         saver = self.checkpointer
-        return saver if isinstance(saver, BaseCheckpointSaver) and not isinstance(saver, Saver) else None
+        return saver if isinstance(saver, BaseCheckpointSaver) and not isinstance(saver, AsyncOffLoop) else None
 
     def _invocation(self) -> Invocation:
         assert self.resolver.config is not None
         return Invocation(self.resolver.config)
+
+    def _carrying(self, invocation: Invocation, config: RunnableConfig | None) -> RunnableConfig:
+        """The config, with the key by which the nodes and the saver find the invocation."""
+        config = config or {}
+        active[invocation.id] = invocation
+        calls_in_progress[invocation.id] = CallInProgress(
+            invocation.database,
+            invocation.log.run.thread_id if invocation.joined else self._thread_of(config),
+            lambda: invocation.log.run.id if invocation.joined else None,
+            Places(),
+        )
+        return {**config, "configurable": {**(config.get("configurable") or {}), CALL_KEY: invocation.id}}
 
     def _open(self, invocation: Invocation, input: Any, config: RunnableConfig | None) -> Any:
         assert self.resolved is not None
@@ -235,13 +248,6 @@ def _for_caller(output: Any, config: RunnableConfig | None) -> Any:
 
 def _missing_checkpoint(invocation: Invocation) -> tuple[type[Exception], ...]:
     return (EmptyInputError,) if invocation.claim else ()
-
-
-def _carrying(invocation: Invocation, config: RunnableConfig | None) -> RunnableConfig:
-    active[invocation.id] = invocation
-    run_of_call[invocation.id] = lambda: invocation.log.run.id if invocation.joined else None
-    config = config or {}
-    return {**config, "configurable": {**(config.get("configurable") or {}), CALL_KEY: invocation.id}}
 
 
 def build_graph(

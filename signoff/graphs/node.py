@@ -15,6 +15,7 @@ from signoff.nodes.budget import budget
 from signoff.nodes.endings import ENDINGS
 from signoff.nodes.llm import await_reply, llm
 from signoff.nodes.tools import tools
+from signoff.persistence.checkpoints import calls_in_progress
 from signoff.runs.invocation import Invocation, Work
 from signoff.runs.journal import history
 from signoff.runs.routing import EDGES, next_node
@@ -73,7 +74,7 @@ def arrive(name: str, invocation: Invocation, state: State, config: RunnableConf
         assert invocation.join is not None
         invocation.join(state, config)
     log, mark = invocation.log, state.get("journal")
-    past = history.Past([], [])
+    past = history.Past([], [], {})
     # A subgraph's task has no history of its own.
     if ":" not in log.run.checkpoint_ns and not (log.start.forgets and not log.end):
         with invocation.database.read() as sql:
@@ -84,7 +85,7 @@ def arrive(name: str, invocation: Invocation, state: State, config: RunnableConf
                 after=mark["cursor"] if mark else 0,
                 without="" if log.end else log.run.id,
             )
-    invocation.window = Window(state, past, log)
+    invocation.window = Window(state, past, log, calls_in_progress[invocation.id].places)
     if not mark:
         invocation.forget_before = None
     if invocation.listener:

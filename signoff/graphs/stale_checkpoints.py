@@ -6,6 +6,7 @@ from langgraph.types import StateSnapshot
 
 from signoff.persistence.checkpoints import delete_checkpoints
 from signoff.persistence.database import Database
+from signoff.persistence.pointers import Places
 from signoff.runs.journal import history, runs
 from signoff.runs.journal.log import RunLog
 from signoff.runs.window import Window
@@ -25,7 +26,8 @@ def caught_up(database: Database, saved: StateSnapshot) -> StateSnapshot:
         log = runs.load(sql, run.id)
         if log.end is None or (log.end.seq <= cursor and saved.next != ("approval",)):
             return saved
-        window = Window(saved.values, history.past(sql, thread_id, checkpoint_ns="", after=cursor), log)
+        past = history.past(sql, thread_id, checkpoint_ns="", after=cursor)
+    window = Window(saved.values, past, log, Places())
     values = {**saved.values, "messages": window.messages, "journal": window.update()["journal"], "status": log.ending}
     ending = {"pause": None, "structured_response": log.end.record.output}
     values |= {key: value for key, value in ending.items() if values.get(key) != value}

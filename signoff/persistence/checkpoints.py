@@ -1,4 +1,4 @@
-"""What the SQLite and PostgreSQL savers share: our tables' names, the async side, and the serializer.
+"""What the SQLite and PostgreSQL savers share: our tables' names, transactions, pointers and the async side.
 
 An app may keep its own checkpoints in this database, under LangGraph's table names and on any thread id. LangGraph's
 savers have no option for those names, so ours run the same SQL through a cursor that renames the tables:
@@ -10,16 +10,12 @@ the run which writes it still exists, and writes nothing if it does not.
 """
 
 import re
-import threading
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import cached_property, lru_cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
-from typing import Any, TypeGuard
-from weakref import WeakValueDictionary
+from typing import Any, NamedTuple
 
-import ormsgpack
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -30,17 +26,14 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
 )
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from signoff.messages import memoized
 from signoff.persistence.database import Database, Sql
 from signoff.persistence.parts import PARTS
+from signoff.persistence.pointers import DanglingPointerError, Places, RecentThreads, follow, is_pointer
+from signoff.persistence.serializer import MessageSerializer
 from signoff.secrets import USUAL
 from signoff.threads import off_loop
 
-_WARM_THREADS = 256
-_WARM_MESSAGES = 40_000
-_WARM_CHARACTERS = 32_000_000
 _OUR_NAMES = {
     "checkpoints": "signoff_checkpoints",
     "writes": "signoff_checkpoint_writes",
@@ -49,10 +42,21 @@ _OUR_NAMES = {
 }
 _TEXT_OR_TABLE = re.compile(rf"--[^\n]*|'[^']*'|\b(?:{'|'.join(_OUR_NAMES)})\b")
 
+
+class CallInProgress(NamedTuple):
+    """What the saver needs to know about a call of an agent's graph."""
+
+    database: Database
+    thread_id: str
+    find_run: Callable[[], str | None]
+    """Gives its run's id, once it has a run."""
+    places: Places
+
+
 CALL_KEY = "__signoff_invocation"
 """The key in a graph's config whose value names that call of the graph."""
-run_of_call: dict[str, Callable[[], str | None]] = {}
-"""For each graph call under way, what gives its run's id, once it has a run. A config can hold only JSON."""
+calls_in_progress: dict[str, CallInProgress] = {}
+"""By that value, since a config can hold only JSON."""
 open_transaction: ContextVar[Sql | None] = ContextVar("checkpoint_transaction", default=None)
 """That of `write_together`. It is a context variable because LangGraph's `put` stands between us and its cursor."""
 
@@ -63,133 +67,8 @@ def on_our_tables(statement: str) -> str:
     return _TEXT_OR_TABLE.sub(lambda found: _OUR_NAMES.get(found[0], found[0]), statement)
 
 
-class MessageSerializer(JsonPlusSerializer):
-    """LangGraph's own format, without packing or unpacking a message again while it is in memory."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._in_memory: WeakValueDictionary[bytes, BaseMessage] = WeakValueDictionary()
-        self._unpack_other = self._unpack_ext_hook
-        self._unpack_ext_hook = self._unpack
-
-    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        # SQLite's saver passes the whole checkpoint, and PostgreSQL's one channel at a time.
-        if type(obj) is dict and type(values := obj.get("channel_values")) is dict and "messages" in values:
-            obj = {**obj, "channel_values": {**values, "messages": self._pack(values["messages"])}}
-        return super().dumps_typed(self._pack(obj))
-
-    def _pack(self, messages: Any) -> Any:
-        if not _are_messages(messages):
-            return messages
-        return [extension for extension, _ in memoized(messages, "packed", self._pack_one)]
-
-    def _pack_one(self, message: BaseMessage) -> tuple[ormsgpack.Ext, bytes]:
-        code, data = ormsgpack.unpackb(super().dumps_typed(message)[1], ext_hook=lambda *extension: extension)
-        return self._packed_as(code, data, message)
-
-    def _packed_as(self, code: int, data: bytes, message: BaseMessage) -> tuple[ormsgpack.Ext, bytes]:
-        self._in_memory[data] = message
-        return ormsgpack.Ext(code, data), data
-
-    def _unpack(self, code: int, data: bytes) -> Any:
-        message = self._in_memory.get(data)
-        if message is not None and memoized((message,), "packed", self._pack_one)[0][1] == data:
-            return message
-        value = self._unpack_other(code, data)
-        if isinstance(value, BaseMessage):
-            memoized((value,), "packed", partial(self._packed_as, code, data))
-        return value
-
-
-def _are_messages(value: Any) -> TypeGuard[list[BaseMessage]]:
-    return isinstance(value, list) and all(issubclass(kind, BaseMessage) for kind in set(map(type, value)))
-
-
-def _size(content: Any) -> int:
-    """The characters in content blocks, which may hold an image."""
-    if isinstance(content, dict | list):
-        return sum(map(_size, content.values() if isinstance(content, dict) else content))
-    return len(content) if isinstance(content, str) else 0
-
-
-class _WarmWindows:
-    """Keeps recent threads' messages in memory, so that their packed bytes and token counts stay cached."""
-
-    def __init__(self) -> None:
-        self._windows: OrderedDict[str, tuple[list[BaseMessage], int]] = OrderedDict()
-        self._messages = self._characters = 0
-        self._lock = threading.Lock()
-
-    def keep(self, thread_id: str, messages: list[BaseMessage]) -> None:
-        characters = sum([len(m.content) if type(m.content) is str else _size(m.content) for m in messages])
-        with self._lock:
-            self._drop(thread_id)
-            self._windows[thread_id] = (messages, characters)
-            self._messages += len(messages)
-            self._characters += characters
-            while (
-                len(self._windows) > _WARM_THREADS
-                or self._messages > _WARM_MESSAGES
-                or self._characters > _WARM_CHARACTERS
-            ):
-                self._drop(next(iter(self._windows)))
-
-    def _drop(self, thread_id: str) -> None:
-        messages, characters = self._windows.pop(thread_id, ((), 0))
-        self._messages -= len(messages)
-        self._characters -= characters
-
-
-class Saver(BaseCheckpointSaver[str]):
+class AsyncOffLoop(BaseCheckpointSaver[str]):
     """A saver whose async methods run its sync ones off the event loop, where they may wait for a writer."""
-
-    _database: Database
-    _HOLD_RUN = "SELECT 1 FROM signoff_runs WHERE id = ?"
-    """Finds a run's row, and keeps it from being deleted until the transaction ends."""
-
-    @cached_property
-    def _warm(self) -> _WarmWindows:
-        return _WarmWindows()
-
-    def put(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        if "messages" in new_versions and _are_messages(messages := checkpoint["channel_values"].get("messages")):
-            self._warm.keep(config["configurable"]["thread_id"], messages)
-        # LangGraph copies the plain values of these two into the stored metadata, API keys included.
-        public: Any = {part: _without_secrets(config.get(part) or {}) for part in ("configurable", "metadata")}
-        self.write_together(config, [partial(super().put, public, checkpoint, metadata, new_versions)])
-        address = {name: config["configurable"][name] for name in ("thread_id", "checkpoint_ns")}
-        return {"configurable": {**address, "checkpoint_id": checkpoint["id"]}}
-
-    def put_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
-    ) -> None:
-        self.write_together(config, [partial(super().put_writes, config, writes, task_id, task_path)])
-
-    def write_together(self, config: RunnableConfig, writes: Iterable[Callable[[], object]]) -> None:
-        """Make these calls of the saver in one transaction, unless the run of the graph call has been deleted."""
-        if open_transaction.get():
-            for write in writes:
-                write()
-            return
-        find_run = run_of_call.get(config["configurable"].get(CALL_KEY, ""))
-        with self._database.write() as sql:
-            if (run_id := find_run and find_run()) and not sql.execute(self._HOLD_RUN, (run_id,)).fetchall():
-                return
-            token = open_transaction.set(sql)
-            try:
-                self.write_together(config, writes)
-            finally:
-                open_transaction.reset(token)
-
-    def forget_before(self, thread_id: str, checkpoint_id: str) -> None:
-        """Delete the thread's top-level checkpoints that are older than this id."""
-        raise NotImplementedError
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await off_loop(self.get_tuple, config)
@@ -224,6 +103,101 @@ class Saver(BaseCheckpointSaver[str]):
 
     async def aget_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Any:
         return await off_loop(self.get_delta_channel_history, config=config, channels=channels)
+
+
+class Saver(AsyncOffLoop):
+    """Stands before LangGraph's saver for either database, whose methods it calls as `super()`."""
+
+    _HOLD_RUN = "SELECT 1 FROM signoff_runs WHERE id = ?"
+    """Finds a run's row, and keeps it from being deleted until the transaction ends."""
+
+    def __init__(self, database: Database) -> None:
+        BaseCheckpointSaver.__init__(self, serde=MessageSerializer())
+        self._database, self._recent = database, RecentThreads()
+
+    def setup(self) -> None:
+        """The migrations make the tables."""
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        found = super().get_tuple(config)
+        return next(self._with_messages([found], self._places_of(config)), None) if found else None
+
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
+        # Read to the end at once: a reader that stops halfway would keep its connection.
+        return self._with_messages([*super().list(config, **options)], Places())
+
+    def _with_messages(self, stored: Iterable[CheckpointTuple], places: Places) -> Iterator[CheckpointTuple]:
+        """Follow the checkpoints' pointers. One whose messages are gone is left out, as if it had gone with them."""
+        known = cache(self._recent.known)
+
+        def followed(thread_id: str, value: Any) -> Any:
+            if type(value) is not list or not any(map(is_pointer, value)):
+                return value
+            # By name, since the journal is a layer above.
+            read = partial(import_module("signoff.runs.window").read_messages, self._database, thread_id)
+            return follow(value, known(thread_id), read, places)
+
+        for found in stored:
+            thread_id, values = str(found.config["configurable"]["thread_id"]), found.checkpoint["channel_values"]
+            try:
+                if "messages" in values:
+                    values["messages"] = followed(thread_id, values["messages"])
+                writes = [(task, name, followed(thread_id, value)) for task, name, value in found.pending_writes or ()]
+            except DanglingPointerError:
+                continue
+            yield found._replace(pending_writes=writes)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        values, places = checkpoint["channel_values"], self._places_of(config)
+        if type(messages := values.get("messages")) is list:
+            if "messages" in new_versions and all(issubclass(kind, BaseMessage) for kind in set(map(type, messages))):
+                self._recent.keep(str(config["configurable"]["thread_id"]), messages, places.of(messages))
+            checkpoint = {**checkpoint, "channel_values": {**values, "messages": places.point_to(messages)}}
+        # LangGraph copies the plain values of these two into the stored metadata, API keys included.
+        public: Any = {part: _without_secrets(config.get(part) or {}) for part in ("configurable", "metadata")}
+        self.write_together(config, [partial(super().put, public, checkpoint, metadata, new_versions)])
+        address = {name: config["configurable"][name] for name in ("thread_id", "checkpoint_ns")}
+        return {"configurable": {**address, "checkpoint_id": checkpoint["id"]}}
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        point_to = self._places_of(config).point_to
+        writes = [(name, point_to(v) if name == "messages" and type(v) is list else v) for name, v in writes]
+        self.write_together(config, [partial(super().put_writes, config, writes, task_id, task_path)])
+
+    def write_together(self, config: RunnableConfig, writes: Iterable[Callable[[], object]]) -> None:
+        """Make these calls of the saver in one transaction, unless the run of the graph call has been deleted."""
+        if open_transaction.get():
+            for write in writes:
+                write()
+            return
+        call = calls_in_progress.get(config["configurable"].get(CALL_KEY, ""))
+        with self._database.write() as sql:
+            if (run_id := call and call.find_run()) and not sql.execute(self._HOLD_RUN, (run_id,)).fetchall():
+                return
+            token = open_transaction.set(sql)
+            try:
+                self.write_together(config, writes)
+            finally:
+                open_transaction.reset(token)
+
+    def forget_before(self, thread_id: str, checkpoint_id: str) -> None:
+        """Delete the thread's top-level checkpoints that are older than this id."""
+        raise NotImplementedError
+
+    def _places_of(self, config: RunnableConfig) -> Places:
+        """Those of the graph call, if the checkpoint is that call's own. A graph in a tool inherits its config too."""
+        settings = config["configurable"]
+        call = calls_in_progress.get(settings.get(CALL_KEY, ""))
+        address = self._database, str(settings["thread_id"]), settings.get("checkpoint_ns") or ""
+        return call.places if call and address == (call.database, call.thread_id, "") else Places()
 
 
 def _without_secrets(settings: Any) -> Any:

@@ -112,7 +112,7 @@ class Runner:
     ) -> dict[str, Any]:
         run = entry.new_run(resolved, thread_id, text, requester, input_key)
         message = HumanMessage(content, id=run.id)
-        start = Start(run.id, call=call) if isinstance(content, str) else Start(messages=[to_fields(message)])
+        start = Start(call=call) if isinstance(content, str) else Start(messages=[to_fields(message)])
         entry.begin(invocation, resolved, run, start)
         return {"messages": [message]}
 

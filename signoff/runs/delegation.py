@@ -119,7 +119,7 @@ def _begin(outer: Invocation, inner: Invocation, agent: InnerAgent, key: str, te
     run.checkpoint_ns = f"agent:{run.id}"  # as with a subgraph's task, it has no history and does not fill the thread
     with outer.writing() as sql:
         delegated = parent.host.record(sql, Delegated(key))
-        start = lifecycle.begin(sql, run, agent.resolved.snapshot, Start(run.id, request=outer.log.request))
+        start = lifecycle.begin(sql, run, agent.resolved.snapshot, Start(request=outer.log.request))
     outer.committed([delegated])
     entry.begun(inner, agent.resolved, run, start)
 

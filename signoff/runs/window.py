@@ -4,6 +4,7 @@ A checkpoint may be missing, old or edited. The journal is what happened, so its
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any
 
 from langchain_core.documents import Document
@@ -20,7 +21,9 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from signoff.encoding import portable
 from signoff.llm.window import starts_turn
-from signoff.runs.journal.history import Past
+from signoff.persistence.database import Database
+from signoff.persistence.pointers import Known, Place, Places, note_unchanged
+from signoff.runs.journal.history import Chapter, Past, chapters
 from signoff.runs.journal.log import RunLog
 from signoff.runs.journal.records import Compaction, Reply, Summary
 
@@ -57,10 +60,23 @@ def to_fields(message: BaseMessage) -> dict[str, Any]:
     return {**message.model_dump(mode="json", exclude_defaults=True), "type": kind}
 
 
+def read_messages(database: Database, thread_id: str, first_entries: set[int]) -> Known:
+    """The messages of the runs and notes that begin at these entries, for a checkpoint that points to them."""
+    with database.read() as sql:
+        found = [*chapters(sql, thread_id, f"seq IN ({', '.join(f'{seq:d}' for seq in first_entries)})")]
+    known: Known = {
+        (chapter.entries[0].seq, number): (to_message(fields), place)
+        for chapter in found
+        for number, (fields, place) in enumerate(zip(chapter.messages(), chapter.places(), strict=False))
+    }
+    note_unchanged([message for message, _ in known.values()])
+    return known
+
+
 class Window:
     """The window during one invocation of the graph."""
 
-    def __init__(self, state: Mapping[str, Any], past: Past, log: RunLog) -> None:
+    def __init__(self, state: Mapping[str, Any], past: Past, log: RunLog, places: Places) -> None:
         mark = state.get("journal") or {}
         self.summary: str | None = mark.get("summary")
         self.measured: list[int] | None = mark.get("measured")
@@ -76,6 +92,9 @@ class Window:
         self._read = len(log.entries)
         own = list(log.transcript()) if log.end is None or log.run.checkpoint_ns else []
         self.messages = _merge(self._saved, past.messages, own)
+        self._places, self._next_places = places, repeat(None) if log.end else Chapter(log.entries, log).places()
+        merged = past.places | {fields["id"]: next(self._next_places) for fields in own}
+        self._place([(message, merged[message.id]) for message in self.messages if message.id in merged])
         for earlier in (*past.logs, log):
             self._note(earlier, 0)
         self.stale = self.messages != self._saved
@@ -90,9 +109,16 @@ class Window:
     def follow(self, log: RunLog) -> None:
         """Take in the entries that the log has gained."""
         if self._read < len(log.entries):
-            self.messages = [*self.messages, *map(to_message, log.transcript(self._read))]
+            added = [*map(to_message, log.transcript(self._read))]
+            self._place([*zip(added, self._next_places, strict=False)])
+            self.messages = [*self.messages, *added]
             self._note(log, self._read)
             self._read = len(log.entries)
+
+    def _place(self, found: list[tuple[BaseMessage, Place | None]]) -> None:
+        """Let checkpoints point to these messages in the journal."""
+        note_unchanged([message for message, _ in found])
+        self._places.add(found)
 
     def _drop(self, start: int, stop: int) -> None:
         """Let these messages leave, except for system messages."""

@@ -6,12 +6,12 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 
-from signoff.persistence.checkpoints import Saver
+from signoff.persistence.checkpoints import AsyncOffLoop
 from signoff.pipeline.pipeline import AgentPipeline
 from signoff.studio.ids import Aliases, studio_id
 
 
-class StudioSaver(Saver):
+class StudioSaver(AsyncOffLoop):
     """Reads and writes the same checkpoints as the pipeline, translating the thread ids."""
 
     def __init__(self, pipeline: AgentPipeline, aliases: Aliases) -> None:

@@ -5,7 +5,7 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from signoff import open_database
-from signoff.persistence.checkpoints import MessageSerializer
+from signoff.persistence.serializer import MessageSerializer
 
 
 def test_the_saver_passes_langgraphs_conformance_suite(database):

@@ -56,10 +56,10 @@ def copy_checkpoints(file: sqlite3.Connection, table: str, savers: Savers, advan
     for thread, namespace, name in file.execute(f"SELECT thread_id, checkpoint_ns, checkpoint_id FROM {table}"):
         place = {"thread_id": thread, "checkpoint_ns": namespace}
         config: RunnableConfig = {"configurable": {**place, "checkpoint_id": name}}
-        if found := reader.get_tuple(config):
+        if found := reader.get_tuple(config):  # ours hides one whose messages have been pruned from the journal
             parent = found.parent_config or {"configurable": place}
             writer.put(parent, found.checkpoint, found.metadata, found.checkpoint["channel_versions"])
-        copied = writer.get_tuple(config)
-        if not (found and copied and copied.checkpoint == found.checkpoint):
-            raise InvalidInputError(f"The copy of thread {thread!r}'s checkpoint differs, so nothing was copied.")
+            copied = writer.get_tuple(config)
+            if not (copied and copied.checkpoint == found.checkpoint):
+                raise InvalidInputError(f"The copy of thread {thread!r}'s checkpoint differs, so nothing was copied.")
         advance(1)

@@ -63,7 +63,7 @@ def _migrate(op: Operations, wanted: Collection[str], where: str, back_up: Calla
         back_up()
 
     if VERSION_TABLE not in present:
-        op.create_table(VERSION_TABLE, *key("version_num", "VARCHAR(32)"))
+        op.create_table(VERSION_TABLE, *key("version_num", "VARCHAR(32)"), rowid=False)
     if was_released:
         released.upgrade(op, present)
         versions["checkpoints"] = 1

@@ -11,7 +11,7 @@ _OUTCOMES = {None: "done", "rejected": "not_run", "not_run": "not_run"}
 
 
 def create(op: Operations) -> None:
-    op.create_table("signoff_presets", *key("digest"), *required("preset"))
+    op.create_table("signoff_presets", *key("digest"), *required("preset"), rowid=False)
 
     op.create_table(
         "signoff_runs",
@@ -71,7 +71,7 @@ def _add_requesters(op: Operations) -> None:
     )
     op.index("signoff_runs", "tenant", "tenant", "seq", where="tenant IS NOT NULL")
     op.index("signoff_runs", "user", "requested_by", "seq", where="requested_by IS NOT NULL")
-    op.create_table("signoff_thread_tenants", *key("thread_id"), *required("tenant"))
+    op.create_table("signoff_thread_tenants", *key("thread_id"), *required("tenant"), rowid=False)
 
 
 def _store_rounds(op: Operations) -> None:

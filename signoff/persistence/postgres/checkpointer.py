@@ -1,18 +1,15 @@
 """LangGraph's PostgreSQL saver, on the database's own connections."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any, Self, cast
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg import Cursor
 from psycopg.pq import Format
 from psycopg.rows import DictRow, dict_row
 
 from signoff.persistence.checkpoints import (
-    MessageSerializer,
     Saver,
     delete_conversation,
     on_our_tables,
@@ -53,12 +50,9 @@ class Checkpointer(Saver, PostgresSaver):
     _HOLD_RUN = f"{Saver._HOLD_RUN} FOR KEY SHARE"
 
     def __init__(self, database: Database, pool: Pool) -> None:
-        BaseCheckpointSaver.__init__(self, serde=MessageSerializer())
+        super().__init__(database)
         self.pipe = None
-        self._database, self._pool = database, pool
-
-    def setup(self) -> None:
-        """The migrations make the tables."""
+        self._pool = pool
 
     @contextmanager
     def _cursor(self, *, pipeline: bool = False) -> Generator[Cursor[DictRow], None, None]:
@@ -72,10 +66,6 @@ class Checkpointer(Saver, PostgresSaver):
                 yield cursor
         finally:
             self._pool.give_back(connection)
-
-    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
-        # Read to the end at once: a reader that stops halfway would keep its connection.
-        return iter([*super().list(config, **options)])
 
     def delete_thread(self, thread_id: str) -> None:
         delete_conversation(self._database, str(thread_id))

@@ -2,17 +2,14 @@
 
 import sqlite3
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any, Self, cast
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from signoff.logs import get_logger
 from signoff.persistence.checkpoints import (
-    MessageSerializer,
     Saver,
     delete_conversation,
     on_our_tables,
@@ -45,13 +42,9 @@ class Checkpointer(Saver, SqliteSaver):
     """Checkpoints in the same file as the business tables. Its writes go through the write queue."""
 
     def __init__(self, database: Database) -> None:
-        BaseCheckpointSaver.__init__(self, serde=MessageSerializer())
-        self._database = database
+        super().__init__(database)
         self._connection = _Connection()
         self.conn = cast(sqlite3.Connection, self._connection)
-
-    def setup(self) -> None:
-        """The migrations make the tables."""
 
     @contextmanager
     def cursor(self, transaction: bool = True) -> Generator[sqlite3.Cursor, None, None]:
@@ -59,10 +52,6 @@ class Checkpointer(Saver, SqliteSaver):
             self._connection.borrowed = cast(sqlite3.Connection, sql)
             with closing(self.conn.cursor()) as cursor:
                 yield cursor
-
-    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
-        # Read to the end at once: a reader that stops halfway would keep its connection.
-        return iter([*super().list(config, **options)])
 
     def delete_thread(self, thread_id: str) -> None:
         existed = delete_conversation(self._database, str(thread_id))

@@ -1,10 +1,13 @@
 """A thread as a whole: its conversation, and erasing it."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import count, repeat
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from signoff.gate import store as rounds
 from signoff.gate.claims import is_live
+from signoff.gate.records import LateResult
 from signoff.identifiers import new_id
 from signoff.persistence.database import Database, Sql
 from signoff.persistence.parts import VERSION_TABLE
@@ -12,6 +15,9 @@ from signoff.runs.journal import entries, lifecycle, owners, runs, spending
 from signoff.runs.journal.entries import Entry
 from signoff.runs.journal.log import RunLog
 from signoff.runs.journal.records import Note
+
+if TYPE_CHECKING:
+    from signoff.persistence.pointers import Place
 
 _ROLES = {"human": "user", "ai": "assistant"}
 
@@ -21,6 +27,40 @@ class Past(NamedTuple):
 
     messages: list[dict[str, Any]]
     logs: list[RunLog]
+    places: dict[str, "Place | None"]
+    """By message id."""
+
+
+class Chapter(NamedTuple):
+    """A run, or a note between runs."""
+
+    entries: list[Entry[object]]
+    log: RunLog | None
+
+    def messages(self) -> list[dict[str, Any]]:
+        return [*self.log.transcript()] if self.log else cast(Note, self.entries[0].record).messages
+
+    def places(self) -> Iterator["Place | None"]:
+        """Those of its messages. A run with a late result has none, since that changed a message in its place."""
+        first = self.entries[0]
+        if any(type(entry.record) is LateResult for entry in self.entries):
+            return repeat(None)
+        return zip(repeat(first.seq), count(), repeat(first.run_id))
+
+
+def chapters(sql: Sql, thread_id: str, condition: str, *parameters: object) -> Iterator[Chapter]:
+    """The whole of each run or note that has an entry which meets the condition. Pruned runs are left out."""
+    touched = f"IN (SELECT run_id FROM signoff_journal WHERE thread_id = ? AND {condition})"
+    grouped: dict[str, list[Entry[object]]] = defaultdict(list)
+    for entry in entries.select(sql, f"run_id {touched}", (thread_id, *parameters)):
+        grouped[entry.run_id].append(entry)
+    found = runs.select(sql, f"WHERE id {touched}", (thread_id, *parameters)) if grouped else []
+    rows = {run.id: run for run in found}
+    for run_id, group in grouped.items():
+        if isinstance(group[0].record, Note):
+            yield Chapter(group, None)
+        elif run_id in rows and not (log := RunLog(rows[run_id], group)).start.pruned:
+            yield Chapter(group, log)
 
 
 def past(sql: Sql, thread_id: str, *, checkpoint_ns: str | None, after: int = 0, without: str = "") -> Past:
@@ -28,25 +68,19 @@ def past(sql: Sql, thread_id: str, *, checkpoint_ns: str | None, after: int = 0,
 
     A `checkpoint_ns` narrows it to what that graph's model may see, and `None` gives everything but inner runs.
     """
-    touched = "IN (SELECT run_id FROM signoff_journal WHERE thread_id = ? AND seq > ? AND run_id != ?)"
-    parameters = (thread_id, after, without)
-    grouped: dict[str, list[Entry[object]]] = defaultdict(list)
-    for entry in entries.select(sql, f"run_id {touched}", parameters):
-        grouped[entry.run_id].append(entry)
-    rows = {run.id: run for run in runs.select(sql, f"WHERE id {touched}", parameters)} if grouped else {}
     messages: dict[str, dict[str, Any]] = {}
+    places: dict[str, Place | None] = {}
     logs = []
-    for run_id, group in grouped.items():
-        if isinstance(note := group[0].record, Note):
-            messages.update((message["id"], message) for message in note.messages)
-        elif run_id in rows and checkpoint_ns in (None, rows[run_id].checkpoint_ns) and not rows[run_id].parent_id:
-            if (log := RunLog(rows[run_id], group)).start.pruned:
+    for chapter in chapters(sql, thread_id, "seq > ? AND run_id != ?", after, without):
+        if log := chapter.log:
+            if log.run.parent_id or checkpoint_ns not in (None, log.run.checkpoint_ns):
                 continue
             logs.append(log)
-            if logs[-1].start.forgets and checkpoint_ns is not None:
-                messages, logs = {}, logs[-1:]
-            messages.update((message["id"], message) for message in logs[-1].transcript())
-    return Past(list(messages.values()), logs)
+            if log.start.forgets and checkpoint_ns is not None:
+                messages, logs, places = {}, [log], {}
+        for message, place in zip(chapter.messages(), chapter.places(), strict=False):
+            messages[message["id"]], places[message["id"]] = message, place
+    return Past(list(messages.values()), logs, places)
 
 
 def conversation(database: Database, thread_id: str) -> list[dict[str, Any]]:

@@ -256,7 +256,8 @@ class RunLog:
         for entry in self.entries[start:]:
             match entry.record:
                 case Start() as begun:
-                    yield from begun.messages or [{"type": "human", "id": begun.id, "content": self.run.input}]
+                    plain = {"type": "human", "id": begun.id or self.run.id, "content": self.run.input}
+                    yield from begun.messages or [plain]
                     if self.direct:
                         yield self._reply_message(0, "", {})
                 case Reply() as reply if reply.text.strip() or reply.calls:

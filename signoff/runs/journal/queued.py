@@ -53,7 +53,7 @@ def start(sql: Sql, run: Run, preset: str | None = None) -> entries.Entry[Start]
     if not started.rowcount:
         raise run.busy()
     run.status = "running"
-    return run.host.record(sql, Start(run.id))
+    return run.host.record(sql, Start())
 
 
 def reopen(sql: Sql, run: Run) -> None:

@@ -22,7 +22,7 @@ class Start:
     """A run began."""
 
     id: str | None = None
-    """The id of the user's message, whose text is in the run's row."""
+    """The id of the user's message, if it is not the run's. Its text is in the run's row."""
     messages: list[Message] | None = None
     """The input, if it was more than one plain message."""
     call: RequestedCall | None = None
@@ -37,21 +37,21 @@ class Start:
     """Whether the run's text has been erased. It is then no part of the conversation, and cannot be resumed."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Reply:
     """The model replied."""
 
     step: int
-    text: str
-    calls: list[RequestedCall]
-    extra: dict[str, Any]
+    text: str = ""
+    calls: list[RequestedCall] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
     """Reasoning, and the fields that the provider wants back."""
     finish_reason: str
     model: str
     provider: str
     estimate: int
     """Our estimate of the request's tokens."""
-    charge: str | None
+    charge: str | None = None
     """What it counts towards `max_cost`, as exact text."""
     seconds: float
 
