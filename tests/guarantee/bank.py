@@ -1,10 +1,13 @@
 """A made-up bank: its tables, its tools, a model that follows a plan, and a record of what left the database."""
 
+import dataclasses
+import functools
 import json
 import os
 import time
 from collections import defaultdict
 from pathlib import Path
+from types import MethodType
 
 from sqlalchemy import text
 
@@ -35,6 +38,16 @@ def _move_money(wallet, ref, amount, ctx):
     return "paid"
 
 
+@functools.cache
+def _defined(function, **options):
+    return define_tool(MethodType(function, object()), **options)
+
+
+def _tool(method, **options):
+    """A bank's method as a tool. Its signature is read once, in the warm process, and not again in each child."""
+    return dataclasses.replace(_defined(method.__func__, **options), func=method)
+
+
 class Bank:
     """One process's view of the bank. `folder` stands for the outside world, which no rollback reaches."""
 
@@ -42,20 +55,21 @@ class Bank:
         self.location, self.folder = location, Path(folder)
         self.database = open_database(location)
         self.tools = [
-            define_tool(self.look_up, effect="read"),
-            define_tool(self.pay, effect="database"),
-            define_tool(
-                self.pay, name="pay_soon", effect="database", approval=ApprovalPolicy("single", expires_in=LIFETIME)
-            ),
-            define_tool(self.pay, name="tip", effect="database", approval="auto"),
-            define_tool(self.notify),
-            define_tool(self.notify, name="ping", approval="auto", idempotent=True),
+            _tool(self.look_up, effect="read"),
+            _tool(self.pay, effect="database"),
+            _tool(self.pay, name="pay_soon", effect="database", approval=ApprovalPolicy("single", expires_in=LIFETIME)),
+            _tool(self.pay, name="tip", effect="database", approval="auto"),
+            _tool(self.notify),
+            _tool(self.notify, name="ping", approval="auto", idempotent=True),
         ]
         self.pipeline = AgentPipeline(location, llm_client=ScriptedModel(self._reply), tools=self.tools)
         self.gate = Gate(location, self.tools)
         self.approvals = self.pipeline.approvals
+
+    @functools.cached_property
+    def agent(self):
         names = [tool.name for tool in self.tools]
-        self.agent = self.pipeline.agent(AgentPreset(apid="bank", prompt="You run a bank.", llm_level=1, tools=names))
+        return self.pipeline.agent(AgentPreset(apid="bank", prompt="You run a bank.", llm_level=1, tools=names))
 
     def create_tables(self):
         self.write("CREATE TABLE wallets (id TEXT PRIMARY KEY, balance INTEGER, deposits INTEGER, payouts INTEGER)")

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pkgutil
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import time
 import traceback
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -154,14 +156,20 @@ def serve(descriptor, ways):
 
 
 def _warm_up(ways):
+    # The stories below are played on SQLite, so they import nothing that a child on PostgreSQL needs.
     with suppress(ImportError):
-        import sqlalchemy.dialects.postgresql.psycopg  # noqa: F401
+        import_module("sqlalchemy.dialects.postgresql.psycopg")
+        for package in ("signoff.persistence.postgres", "signoff.gate.sandbox.postgres"):
+            for module in pkgutil.iter_modules(import_module(package).__path__):
+                import_module(f"{package}.{module.name}")
 
     with tempfile.TemporaryDirectory() as folder:
         bank = Bank(f"{folder}/warm.sqlite", folder).create_tables()
         for way in ways:
             bank.open_wallet(way)
             client_of(bank, way).play(way, "mixed")
+        bank.open_wallet("edit")
+        client_of(bank, "gate").play("edit", "edited")
         bank.database.close()
     gc.collect()
     gc.freeze()

@@ -8,6 +8,7 @@ from signoff import ApprovalClosedError, InvalidInputError
 from tests.guarantee import audit
 from tests.guarantee.bank import plan
 from tests.guarantee.clients import STORIES, client_of
+from tests.guarantee.killing import kills, playing
 from tests.guarantee.processes import Nursery
 from tests.guarantee.racing import races_of
 
@@ -44,14 +45,8 @@ def through(*ways):
 )
 def test_a_kill_at_any_point_is_recovered_by_another_process(nursery, bank, way, story):
     client, killed_at = client_of(bank, way), []
-    for number in itertools.count():
-        thread = f"t{number}"
-        bank.open_wallet(thread)
-        with nursery.child(bank, way) as child:
-            kind, point = child.begin("play", thread, story, then="die", at=number).report()
-        if kind == "raised":
-            raise point
-        if kind == "done":
+    for number, thread, point in kills(nursery, bank, way, playing(story)):
+        if point is None:
             break
         killed_at.append(point)
         if number % 2:

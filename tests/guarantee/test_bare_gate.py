@@ -1,7 +1,5 @@
 """The kills, races and random sequences, against a gate with no run around it."""
 
-import itertools
-
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -9,6 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from signoff import ApprovalClosedError, NotFoundError
 from tests.guarantee import audit
 from tests.guarantee.clients import STORIES, client_of
+from tests.guarantee.killing import kills, playing
 from tests.guarantee.machines import KILLS, TOOLS, Worker, run_machine
 from tests.guarantee.racing import races_of
 
@@ -38,14 +37,9 @@ def effects(bank, thread):
 @pytest.mark.parametrize(("way", "story"), [*(("gate", story) for story in STORIES), ("gate-async", "approved")])
 def test_a_kill_at_any_point_is_recovered_by_another_process(nursery, bank, way, story):
     client, killed_at = client_of(bank, way), []
-    for number in itertools.count(0, 1 if bank.database.path or story == "approved" else 3):
-        thread = f"t{number}"
-        bank.open_wallet(thread)
-        with nursery.child(bank, way) as child:
-            kind, point = child.begin("play", thread, story, then="die", at=number).report()
-        if kind == "raised":
-            raise point
-        if kind == "done":
+    step = 1 if bank.database.path or story == "approved" else 3
+    for number, thread, point in kills(nursery, bank, way, playing(story), step=step):
+        if point is None:
             break
         killed_at.append(point)
         audit.check_gate(bank, thread, finished=False)

@@ -1,9 +1,8 @@
 """A follow-up is made if and only if its write commits, wherever the process is killed."""
 
-import itertools
-
 from signoff import Gate, ToolContext
 from signoff.tools.definition import define_tool
+from tests.guarantee.killing import kills
 
 
 def gate_of(bank):
@@ -21,13 +20,12 @@ def resume(client, wallet):
 
 def test_a_kill_at_any_point_sends_one_letter_for_one_payment(nursery, bank):
     gate, killed_at = gate_of(bank), set()
-    for number in itertools.count():
-        wallet = f"t{number}"
-        bank.open_wallet(wallet)
+
+    def prepare(wallet, _):
         gate.approvals.approve(gate.request("pay_and_notify", {"wallet": wallet}, key=wallet).approval.id, by="mei")
-        with nursery.child(bank, "gate") as child:
-            kind, point = child.begin("apply", resume, wallet, then="die", at=number).report()
-        assert kind != "raised", point
+        return "apply", resume, wallet
+
+    for _, wallet, point in kills(nursery, bank, "gate", prepare):
         assert bank.paid(wallet) or not bank.witnessed(wallet, "letter")
         gate.recover()
         gate.recover()
@@ -38,7 +36,5 @@ def test_a_kill_at_any_point_sends_one_letter_for_one_payment(nursery, bank):
         else:
             assert (follow_up.status, len(letters)) == ("done", 1)
         assert bank.paid(wallet) == [50]
-        if kind == "done":
-            break
         killed_at.add(point)
     assert {"tool", "sending", "sent"} <= killed_at

@@ -1,15 +1,13 @@
 """The kills and races, with the bank's agent as the tool of another."""
 
-import itertools
-
 import pytest
 
 from signoff import AgentPipeline, AgentPreset, ApprovalClosedError, ThreadBusyError
 from signoff.testing import ScriptedModel, call
 from tests.guarantee.bank import plan
 from tests.guarantee.clients import client_of
+from tests.guarantee.killing import EVERY_KILL, kills
 from tests.guarantee.racing import races_of
-from tests.guarantee.test_kills import EVERY_KILL
 
 
 def front_of(client):
@@ -46,18 +44,12 @@ def statuses(bank, thread):
 
 def test_a_kill_at_any_point_leaves_one_approval_and_one_payment(nursery, bank):
     client = client_of(bank, "pipeline")
-    for number in itertools.count(0, 1 if EVERY_KILL else 3 if bank.database.path else 7):
-        thread = f"t{number}"
-        bank.open_wallet(thread)
-        with nursery.child(bank) as child:
-            kind, value = child.begin("apply", play, thread, then="die", at=number).report()
-        assert kind != "raised", value
-        play(client, thread)
-        assert (statuses(bank, thread), bank.paid(thread)) == (["completed"] * 2, [50, 50]), value
-        assert len(bank.approvals.history(thread)) == 1
-        if kind == "done":
-            break
-    assert number > 30
+    step = 1 if EVERY_KILL else 3 if bank.database.path else 7
+    for kill in kills(nursery, bank, "pipeline", lambda thread, _: ("apply", play, thread), step=step):
+        play(client, kill.thread)
+        assert (statuses(bank, kill.thread), bank.paid(kill.thread)) == (["completed"] * 2, [50, 50]), kill
+        assert len(bank.approvals.history(kill.thread)) == 1
+    assert kill.number > 30
 
 
 @pytest.mark.parametrize("rival", ["resume", "cancel", "decide"])

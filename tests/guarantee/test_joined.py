@@ -1,11 +1,10 @@
 """Kills and races, with a tool that calls the app's own SQLAlchemy or Django code."""
 
-import itertools
-
 import pytest
 
 from tests.guarantee import audit
 from tests.guarantee.clients import client_of
+from tests.guarantee.killing import kills, playing
 from tests.guarantee.processes import Nursery
 from tests.guarantee.racing import races_of
 
@@ -26,15 +25,8 @@ def hooks(bank, thread):
 def test_a_kill_at_any_point_pays_once_and_mails_at_most_once(nursery, bank, way):
     killed_at = set()
     with nursery.child(bank, way) as survivor:
-        for number in itertools.count():
-            thread = f"t{number}"
-            bank.open_wallet(thread)
-            with nursery.child(bank, way) as child:
-                points = ("tool", "committed", "sending")
-                kind, point = child.begin("play", thread, "approved", then="die", at=number, points=points).report()
-            if kind == "raised":
-                raise point
-            if kind == "done":
+        for _, thread, point in kills(nursery, bank, way, playing("approved"), points=("tool", "committed", "sending")):
+            if point is None:
                 break
             killed_at.add(point)
             audit.check_gate(bank, thread, finished=False)

@@ -1,7 +1,6 @@
 """SIGKILL before and after each commit of a run, a decision and a resume, and inside the model and the tools."""
 
 import itertools
-import os
 
 import pytest
 
@@ -9,9 +8,7 @@ from signoff.persistence.sqlite.connection import Connection
 from tests.guarantee import audit
 from tests.guarantee.bank import Bank, plan
 from tests.guarantee.clients import STORIES, WAYS, client_of
-
-EVERY_KILL = bool(os.environ.get("SIGNOFF_EVERY_KILL"))
-"""Each point of each story in each way, which is some thousands of kills. The default is a sample."""
+from tests.guarantee.killing import EVERY_KILL, kills
 
 _OTHER_STORIES = itertools.cycle(story for story in STORIES if story not in ("approved", "mixed"))
 SAMPLE = [("pipeline", story) for story in STORIES]
@@ -34,17 +31,15 @@ def stride(bank, way, story):
 def test_a_kill_at_any_point_is_recovered_by_another_process(nursery, bank, way, story, record_property):
     client, step = client_of(bank, way), stride(bank, way, story)
     first = (WAYS.index(way) + list(STORIES).index(story)) % step
-    killed_at = []
-    for number in itertools.count(first, step):
-        thread = f"t{number}"
-        bank.open_wallet(thread)
+
+    def prepare(thread, number):
         if number % 3 == 0:  # so that recovery also meets the checkpoint of an earlier turn
             client.start(thread, plan(thread))
-        with nursery.child(bank, way) as child:
-            kind, point = child.begin("play", thread, story, then="die", at=number).report()
-        if kind == "raised":
-            raise point
-        if kind == "done":
+        return "play", thread, story
+
+    killed_at = []
+    for number, thread, point in kills(nursery, bank, way, prepare, first=first, step=step):
+        if point is None:
             break
         killed_at.append(point)
         audit.check(client, thread, finished=False)
@@ -58,7 +53,6 @@ def test_a_kill_at_any_point_is_recovered_by_another_process(nursery, bank, way,
         if story == "changed":
             assert bank.approvals.history(thread)[0].kind == "changed"
     audit.check(client, thread)
-    assert killed_at
     if step == 1:
         assert min(killed_at.count("commit"), killed_at.count("committed")) >= 5
     record_property("kills", len(killed_at))
@@ -66,13 +60,14 @@ def test_a_kill_at_any_point_is_recovered_by_another_process(nursery, bank, way,
 
 def test_a_kill_during_cancel_leaves_the_run_paused_or_cancelled(nursery, bank):
     client, seen = client_of(bank, "pipeline"), set()
-    for number in itertools.count():
-        thread = f"t{number}"
-        bank.open_wallet(thread)
+
+    def prepare(thread, _):
         client.start(thread, plan(thread, ["pay", "notify"]))
-        with nursery.child(bank) as child:
-            if child.begin("cancel", thread, then="die", at=number).report().kind != "trapped":
-                break
+        return "cancel", thread
+
+    for _, thread, point in kills(nursery, bank, "pipeline", prepare):
+        if point is None:
+            break
         assert client.recover() == []
         audit.check_state(client, thread)
         seen.add(bank.pipeline.status(thread).status)
