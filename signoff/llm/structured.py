@@ -11,6 +11,7 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from signoff.encoding import dumps, loads_unrounded
 from signoff.errors import AgentPresetResolutionError
+from signoff.tools.validators import validator_of
 
 _AGAIN = "Answer again with only the corrected JSON."
 _classes: dict[str, type[BaseModel]] = {}
@@ -44,9 +45,8 @@ class OutputSchema:
     @property
     def instruction(self) -> str:
         """What the system prompt says about the answer."""
-        return "Give your final answer as json that matches this JSON Schema, with no other text around it:\n" + dumps(
-            self.json_schema
-        )
+        task = "Give your final answer as json that matches this JSON Schema, with no other text around it:"
+        return f"{task}\n{dumps(self.json_schema)}"
 
     def response_format(self, kind: str | None) -> dict[str, Any] | None:
         """The request field for a provider's own support, which covers only objects."""
@@ -118,10 +118,9 @@ def _schema_of(model: type[BaseModel]) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)
 def _validator(canonical: str) -> Any:
-    from jsonschema import Draft202012Validator, SchemaError, validators
     from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
+    from referencing.jsonschema import specification_with
 
     def check_references(resource: Resource[Any], resolver: Any) -> None:
         for keyword in ("$ref", "$dynamicRef"):
@@ -130,15 +129,10 @@ def _validator(canonical: str) -> Any:
         for part in resource.subresources():
             check_references(part, resolver.in_subresource(part))
 
-    schema = json.loads(canonical)
-    kind = validators.validator_for(schema, Draft202012Validator)
-    registry: Registry[Any] = Registry()  # empty, so that nothing is ever fetched
+    validator = validator_of(json.loads(canonical), check_formats=True)
+    root = specification_with(validator.META_SCHEMA["$schema"]).create_resource(validator.schema)
     try:
-        kind.check_schema(schema)
-        root = Resource.from_contents(schema, DRAFT202012)
-        check_references(root, registry.resolver_with_root(root))
-    except SchemaError as error:
-        raise ValueError(error.message) from None
+        check_references(root, Registry().resolver_with_root(root))  # an empty registry, so nothing is ever fetched
     except Unresolvable as error:
         raise ValueError(f"the reference {error.ref!r} does not lead to a part of it") from None
-    return kind(schema, registry=registry, format_checker=kind.FORMAT_CHECKER)
+    return validator

@@ -50,6 +50,23 @@ def test_a_bad_answer_says_what_to_repair(spec, text, problem):
         OutputSchema.of(spec).parse(text)
 
 
+@pytest.mark.parametrize(
+    ("rule", "good", "bad"),
+    [
+        ({"type": "number", "multipleOf": 0.01}, 19.99, 19.999),
+        ({"type": "string", "pattern": r"^\p{L}+$"}, "龙井", "42"),
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, 0),
+        ({"type": "array", "items": [{"type": "string"}]}, ["a"], [1]),
+        ({"type": "string", "format": "date"}, "2026-01-31", "2026-02-31"),
+    ],
+)
+def test_an_answer_is_checked_as_a_tools_arguments_are(rule, good, bad):
+    schema = OutputSchema.of({"type": "object", "properties": {"it": rule}})
+    assert schema.parse(json.dumps({"it": good})) == {"it": good}
+    with pytest.raises(ValueError, match="does not match"):
+        schema.parse(json.dumps({"it": bad}))
+
+
 def test_a_stored_schema_still_yields_instances():
     stored = json.loads(json.dumps(OutputSchema.of(Refund).json_schema))
     assert isinstance(OutputSchema.of(stored).parse(ANSWER), Refund)
