@@ -11,11 +11,11 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
 from signoff.encoding import loads_unrounded
-from signoff.llm.reply import Delta, RawCall, Reply, Source
+from signoff.llm.reply import IDLE, Delta, RawCall, Reply, Source
 
 
 class Bridge(BaseChatModel):
-    """LangChain's four ways to ask, on one `Source`."""
+    """Gives `invoke` and `stream`, sync and async, to a subclass that supplies a `Source`."""
 
     def _source(self, stop: list[str] | None, options: dict[str, Any]) -> tuple[Source, str | None]:
         """The source for one call, and the id of its message."""
@@ -38,7 +38,7 @@ class Bridge(BaseChatModel):
     ) -> Iterator[ChatGenerationChunk]:
         source, message_id = self._source(stop, kw)
         with closing(source.ask(messages, True)) as pieces:
-            yield from (as_chunk(piece, message_id) for piece in pieces if piece != Delta("idle", ""))
+            yield from (as_chunk(piece, message_id) for piece in pieces if piece != IDLE)
 
     async def _astream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kw: Any

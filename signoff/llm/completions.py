@@ -173,7 +173,7 @@ def _read_ending(body: dict[str, Any], choice: dict[str, Any], draft: Draft) -> 
     if native and ending_of(str(draft.finish)) == "stop" and ending_of(str(native)) not in ("stop", None):
         draft.finish = native
     draft.model = str(body.get("model") or draft.model)
-    # The last report stands: vLLM can send running totals. Moonshot puts it in the choice.
+    # The last usage replaces earlier ones, since vLLM can send running totals. Moonshot puts it in the choice.
     if usage := body.get("usage") or choice.get("usage"):
         _read_usage(usage, draft)
 
@@ -183,7 +183,7 @@ def _read_usage(usage: dict[str, Any], draft: Draft) -> None:
     cached = (
         counts.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or counts.get("cache_read_input_tokens")
     )
-    draft.count(
+    draft.set_usage(
         usage.get("prompt_tokens"),
         usage.get("completion_tokens"),
         cached=cached,

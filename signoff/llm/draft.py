@@ -97,7 +97,7 @@ class Draft:
     def has_unfinished_call(self) -> bool:
         return not all(call.is_whole() for call in self._calls)
 
-    def count(
+    def set_usage(
         self,
         sent: int | None,
         written: int | None,
@@ -160,9 +160,9 @@ class Draft:
                 words = "".join(self.refusal or self.text).strip()
                 return Failure(f"refused to answer: {words}" if words else "refused to answer", "Reword the message.")
             case "malformed":
-                return Failure(f"wrote a malformed reply or tool call ({self.finish})", "Try again.", passing=True)
+                return Failure(f"wrote a malformed reply or tool call ({self.finish})", "Try again.", transient=True)
             case "gave_up":
-                return Failure(f"gave up part-way ({self.finish})", "Try again later.", passing=True)
+                return Failure(f"gave up part-way ({self.finish})", "Try again later.", transient=True)
         return Failure(f"stopped without finishing its reply ({self.finish})", "Look the reason up with the provider.")
 
 

@@ -27,21 +27,21 @@ _HINTS = {
 class Failure(Exception):
     """One attempt's failure. Its text may quote a key, so users get only the masked error that `final` makes.
 
-    `passing` says that another try may succeed, and `wait` how many seconds the server asked us to wait first.
+    `transient` says that another try may succeed, and `wait` how many seconds the server asked us to wait first.
     """
 
-    def __init__(self, what: str, hint: str | None = None, *, passing: bool = False, overflow: bool = False) -> None:
+    def __init__(self, what: str, hint: str | None = None, *, transient: bool = False, overflow: bool = False) -> None:
         self.what = what
         self.hint = _OVERFLOW_HINT if overflow else hint
-        self.passing = passing
+        self.transient = transient
         self.overflow = overflow
         self.wait = 0.0
         self.attempts = 1
         self.status: int | None = None
 
-    def pause(self, attempt: int) -> float | None:
+    def retry_delay(self, attempt: int) -> float | None:
         """Seconds until the next try, or `None` if there should be none."""
-        if not self.passing or self.wait > _LONGEST_WAIT:
+        if not self.transient or self.wait > _LONGEST_WAIT:
             return None
         wait = backoff(attempt + 1, first=0.5, longest=20)
         # The random part is also added to the server's wait, so that callers told the same time do not return together.
@@ -77,14 +77,14 @@ def read_error(
     elif POLICY_CODES.search(kinds):
         failure = Failure(f"was blocked by the provider's policy{detail}", "The same request would be blocked again.")
     else:
-        passing = not REQUEST_CODES.search(kinds) if status is None else status in (408, 409, 429) or status >= 500
+        transient = not REQUEST_CODES.search(kinds) if status is None else status in (408, 409, 429) or status >= 500
         hint = f"It asks for a wait of {wait:.0f} seconds." if wait >= 1 else _HINTS.get(status or 0)
         if status and 300 <= status < 400:
             hint = "Set the level's base_url to where it redirects: the key is not sent on."
-        failure = Failure(f"failed{detail}", hint, passing=passing)
+        failure = Failure(f"failed{detail}", hint, transient=transient)
     failure.status, failure.wait = status, wait
     if (advice := (headers or {}).get("x-should-retry")) in ("true", "false"):
-        failure.passing = advice == "true"
+        failure.transient = advice == "true"
     return failure
 
 

@@ -1,10 +1,8 @@
 """Prepares a user's LangChain chat model for our calls, inside whatever wrappers it came in."""
 
-import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
@@ -13,10 +11,10 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable
 
 from signoff.encoding import dumps
+from signoff.llm.langchain_pools import for_this_loop
 from signoff.llm.providers import find_provider
 from signoff.llm.replay import Replay, Stamp, in_order
 from signoff.llm.schemas import adapt_tools
-from signoff.threads import off_loop
 
 STAMP = "signoff_stamp"
 """The key of `response_metadata` under which the model that answered, of several fallbacks, gives its stamp."""
@@ -75,7 +73,7 @@ class _Prepared(Runnable[Prompt, BaseMessage]):
 
     async def ainvoke(self, input: Prompt, config: RunnableConfig | None = None, **kwargs: Any) -> BaseMessage:
         prompt, stamp = self._prompt(input)
-        bound = self._unrounded(await self._for_this_loop())
+        bound = self._unrounded(await for_this_loop(self._model, self._bound))
         return _with_stamp(await bound.ainvoke(prompt, config, **kwargs), stamp)
 
     def stream(self, input: Prompt, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[BaseMessage]:
@@ -88,7 +86,7 @@ class _Prepared(Runnable[Prompt, BaseMessage]):
         self, input: Prompt, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[BaseMessage]:
         prompt, stamp = self._prompt(input)
-        async for chunk in (await self._for_this_loop()).astream(prompt, config, **kwargs):
+        async for chunk in (await for_this_loop(self._model, self._bound)).astream(prompt, config, **kwargs):
             yield _with_stamp(chunk, stamp)
             stamp = {}
 
@@ -105,16 +103,6 @@ class _Prepared(Runnable[Prompt, BaseMessage]):
         if not (self._takes_fractions and is_openai):
             return bound
         return bound.model_copy(update={"bound": _keeping_raw_calls(model)})
-
-    async def _for_this_loop(self) -> Any:
-        model, bound = self._model, self._bound
-        if not _has_default_pool(model):
-            return bound
-        sdk = await _sdk_of_this_loop(model)
-        own = model.model_copy(update={"root_async_client": sdk, "async_client": sdk.chat.completions})
-        if bound is model:
-            return own
-        return bound.model_copy(update={"bound": own}) if getattr(bound, "bound", None) is model else bound
 
 
 def _keeping_raw_calls(model: Any) -> Any:
@@ -154,44 +142,3 @@ def _with_stamp(message: BaseMessage, stamp: Stamp) -> BaseMessage:
     if not stamp:
         return message
     return message.model_copy(update={"response_metadata": message.response_metadata | {STAMP: stamp}})
-
-
-# A `ChatOpenAI` keeps one pool of async connections, and they belong to the event loop that opened them. Under a second
-# `asyncio.run` it would send the request, and then fail with "Event loop is closed". So each loop gets a pool of its
-# own. Moving the calls to a background loop would not do: the app may use the same client on its own loop as well.
-_sdks: WeakKeyDictionary[Any, dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[None]]]] = WeakKeyDictionary()
-
-
-def _has_default_pool(model: Any) -> bool:
-    """True for a model of langchain-openai whose async HTTP client the user did not supply."""
-    sdk = vars(model).get("root_async_client")
-    if sdk is None or getattr(model, "async_client", None) is not sdk.chat.completions:
-        return False
-    return bool(model.openai_proxy) or type(sdk._client).__name__.endswith("AsyncHttpxClientWrapper")
-
-
-async def _sdk_of_this_loop(model: Any) -> Any:
-    loop, by_loop = asyncio.get_running_loop(), _sdks.setdefault(model.root_async_client, {})
-    if loop not in by_loop:
-        for closed in [each for each in list(by_loop) if each.is_closed()]:
-            by_loop.pop(closed, None)
-        sdk = await off_loop(_with_new_pool, model)  # it may read certificates
-        if loop not in by_loop:
-            by_loop[loop] = sdk, _close_with_loop(sdk)
-            await anext(by_loop[loop][1])
-    return by_loop[loop][0]
-
-
-def _with_new_pool(model: Any) -> Any:
-    """The model's SDK client with a new HTTP client, which the model's own validator builds from its settings."""
-    blank = model.model_copy(update=dict.fromkeys(("async_client", "http_client", "http_async_client")))
-    blank.validate_environment()
-    return model.root_async_client.copy(http_client=blank.root_async_client._client)
-
-
-async def _close_with_loop(sdk: Any) -> AsyncGenerator[None]:
-    """An event loop closes its unfinished async generators as it shuts down. It has no other hook for that."""
-    try:
-        yield
-    finally:
-        await sdk.close()

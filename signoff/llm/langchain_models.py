@@ -19,10 +19,8 @@ from signoff.errors import AgentPresetResolutionError, LLMInvocationError
 from signoff.llm.failures import Failure, read_error
 from signoff.llm.langchain_clients import describe, prepared, unwrapped
 from signoff.llm.langchain_replies import Reading
-from signoff.llm.reply import IDLE_SECONDS, AsyncPieces, Delta, Pieces
+from signoff.llm.reply import IDLE, IDLE_SECONDS, AsyncPieces, Delta, Pieces
 from signoff.threads import spawn
-
-_IDLE = Delta("idle", "")
 
 
 class LangChainModel:
@@ -38,7 +36,7 @@ class LangChainModel:
         self.inner = self._models[0]
         self.name, self.provider, self.url = describe(self.inner)
         self._client = prepared(client, tools)
-        # langchain-openai's streams end with a finish reason, though at a custom URL it does not insist on one.
+        # A whole stream of langchain-openai ends with a finish reason. At a custom URL it lets a broken one pass.
         self._says_finish = all(hasattr(model, "root_client") for model in self._models)
 
     def _streams(self, wanted: bool) -> bool:
@@ -62,7 +60,7 @@ class LangChainModel:
                 inbox.put(chunk)
 
         # A chunk with no text to pass on, such as a piece of a tool call, is a chance to leave too.
-        idle = [_IDLE] if self._streams(stream) else []
+        idle = [IDLE] if self._streams(stream) else []
         fetching = _unobserved().run(spawn, fetch)
         fetching.add_done_callback(lambda _: inbox.put(None))
         try:
@@ -123,7 +121,7 @@ def _next_or_idle(inbox: "queue.SimpleQueue[BaseMessage | None]") -> BaseMessage
     try:
         return inbox.get(timeout=IDLE_SECONDS)
     except queue.Empty:
-        return _IDLE
+        return IDLE
 
 
 def _unobserved() -> Context:

@@ -98,7 +98,7 @@ def _read_usage(usage: Any, draft: Draft) -> None:
         return sum(count or 0 for name, count in usage.get(section, {}).items() if name.endswith(suffix))
 
     short, long = (total("input_token_details", f"ephemeral_{time}_input_tokens") for time in ("5m", "1h"))
-    draft.count(
+    draft.set_usage(
         usage["input_tokens"],
         usage["output_tokens"],
         cached=total("input_token_details", "cache_read"),

@@ -65,7 +65,7 @@ def stamped(reply: Reply, stamp: Stamp) -> Reply:
 def in_order(message: AIMessage, stored: Sequence[Block]) -> list[Block]:
     """A reply's blocks in the order in which they came, made to agree with the message as it is now.
 
-    The message has the last word: its text may have been edited, its calls given new ids, or the calls of a cut-off
+    The message wins a conflict: its text may have been edited, its calls given new ids, or the calls of a cut-off
     reply dropped. Calls that have no block are left for the caller to add at the end.
     """
     text, ids = str(message.text), [call["id"] for call in message.tool_calls]

@@ -74,6 +74,9 @@ class Delta(NamedTuple):
     text: str
 
 
+IDLE = Delta("idle", "")
+
+
 def deltas_since(kind: DeltaKind, parts: list[str], start: int) -> list[Delta]:
     """The parts from `start` on, with all but the first few as one."""
     rest = parts[max(start, _APART) :]

@@ -111,7 +111,7 @@ def read_whole(body: dict[str, Any], draft: Draft) -> None:
     draft.model = str(body.get("model") or "")
     if usage := body.get("usage"):
         details = usage.get("input_tokens_details") or {}
-        draft.count(
+        draft.set_usage(
             usage.get("input_tokens"),
             usage.get("output_tokens"),
             cached=details.get("cached_tokens"),

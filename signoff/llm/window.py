@@ -29,6 +29,9 @@ def fit(
 
     Turns leave whole, oldest first. System messages among them stay, and so still count. `measured` is our estimate
     of the thread's latest request and the input tokens that the provider reported for it.
+
+    Say that we estimated that request at 1,000 tokens and the provider counted 800. The messages that it held now count
+    as 0.8 of their estimate. Newer ones may be other kinds of text, so they count as 1 to 2 times theirs, never less.
     """
     ratio = _correction(measured, model.context)
     # The ratio was measured on what came before the latest reply. For later messages it may only raise the estimate.

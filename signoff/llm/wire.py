@@ -106,13 +106,13 @@ class Wire:
                 return draft.reply()
             except Failure as caught:
                 failure = caught
-            pause = failure.pause(attempts)
+            delay = failure.retry_delay(attempts)
             failure.attempts = attempts = attempts + 1
             # A retry would show the reader the start of the reply a second time.
             seen = send and (draft.text or draft.reasoning)
-            if seen or pause is None or attempts > self._config.max_retries or loop.time() + pause >= deadline:
+            if seen or delay is None or attempts > self._config.max_retries or loop.time() + delay >= deadline:
                 raise failure
-            await asyncio.sleep(pause)
+            await asyncio.sleep(delay)
 
     async def _attempt(
         self,
@@ -144,10 +144,10 @@ class Wire:
                 raise Failure(what, "Try again, or raise the level's timeout.") from None
             what = f"lost or could not make its connection to {self._host}: {type(error).__name__}: {error}"
             hint = "Check the level's base_url, and that the server is up."
-            raise Failure(what, hint, passing=not isinstance(error, aiohttp.ClientSSLError)) from None
+            raise Failure(what, hint, transient=not isinstance(error, aiohttp.ClientSSLError)) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             what = f"sent something that is not a chat completion ({type(error).__name__}: {error})"
-            raise Failure(what, "Check the level's base_url, which usually ends in /v1.", passing=True) from None
+            raise Failure(what, "Check the level's base_url, which usually ends in /v1.", transient=True) from None
 
     async def _read(
         self,
@@ -201,4 +201,4 @@ class Wire:
             for delta in draft.deltas() if send else ():
                 send(delta)  # type: ignore[misc]
         if not draft.finish:
-            raise Failure("broke off its stream before the reply was finished", "Try again.", passing=True)
+            raise Failure("broke off its stream before the reply was finished", "Try again.", transient=True)

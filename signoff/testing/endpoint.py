@@ -17,7 +17,7 @@ from signoff.llm.levels import LLMConfig
 from signoff.testing import bodies
 from signoff.testing.provider_quirks import QUIRKS
 from signoff.testing.request_rules import check_request, check_schemas
-from signoff.testing.script import Broken, Hang, HttpError, Raw, Say, Script, count, filled
+from signoff.testing.script import Broken, Hang, HttpError, Raw, Say, Script, count_tokens, filled
 from signoff.testing.transcript import check_transcript
 
 
@@ -52,11 +52,11 @@ class Endpoint:
         self.connections = 0
         self.hung_up = threading.Event()
         """Set when a client leaves in the middle of an answer."""
-        self.spent_credit = QUIRKS[provider].spent
+        self.spent_credit = QUIRKS[provider].spent_credit
         """The provider's error for an empty account, to put in a script."""
-        self.rate_limit = QUIRKS[provider].throttled
+        self.rate_limit = QUIRKS[provider].rate_limit
         """Its error for too many requests or tokens."""
-        self.policy_block = QUIRKS[provider].blocked
+        self.policy_block = QUIRKS[provider].policy_block
         """Its error for a request that its policy forbids."""
         self._tls = tls
         self._quirks = QUIRKS[provider]
@@ -101,7 +101,7 @@ class Endpoint:
         except (AssertionError, LookupError, TypeError) as error:
             self.refused.append(str(error))
             return HttpError(400, f"Invalid request: {error}")
-        sent = count(orjson.dumps([[list(each.values()) for each in messages], body.get("tools")]).decode())
+        sent = count_tokens(orjson.dumps([[list(each.values()) for each in messages], body.get("tools")]).decode())
         if self.context and sent > self.context:
             if overflow := self._quirks.overflow:
                 said: dict[str, Any] = dict(overflow.error)  # type: ignore[arg-type]
@@ -195,17 +195,19 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._say(reply, body, path.endswith("/responses"))
 
-    def _say(self, reply: Say | Broken, request: dict[str, Any], newer: bool) -> None:
+    def _say(self, reply: Say | Broken, request: dict[str, Any], responses_api: bool) -> None:
         say = reply.reply if isinstance(reply, Broken) else reply
         quirks, model = self.server.endpoint._quirks, request["model"]
         if not request.get("stream"):
-            whole = bodies.response(say, model) if newer else bodies.completion(say, request, quirks)
+            whole = bodies.response(say, model) if responses_api else bodies.completion(say, request, quirks)
             return self._send(200, whole, broken=isinstance(reply, Broken))
-        chunks, ending = bodies.response_events(say, model) if newer else bodies.completion_chunks(say, request, quirks)
+        chunks, ending = (
+            bodies.response_events(say, model) if responses_api else bodies.completion_chunks(say, request, quirks)
+        )
         if isinstance(reply, Broken):
             self._stream(chunks[: reply.after], broken=True)
         else:
-            self._stream([*chunks, *ending, *(() if newer else [b"data: [DONE]\n\n"])])
+            self._stream([*chunks, *ending, *(() if responses_api else [b"data: [DONE]\n\n"])])
 
     def _hang(self, hang: Hang, stream: bool) -> None:
         closing = self.server.closing

@@ -13,7 +13,7 @@ from signoff.llm.bridge import Bridge
 from signoff.llm.draft import Draft
 from signoff.llm.failures import Failure
 from signoff.llm.reply import AsyncPieces, Delta, Pieces, Source
-from signoff.testing.script import Say, Script, count, filled, words
+from signoff.testing.script import Say, Script, count_tokens, filled, words
 from signoff.threads import off_loop
 
 
@@ -58,7 +58,7 @@ class ScriptedModel(Bridge):
         if not isinstance(say, Say):
             raise TypeError(f"{type(say).__name__} is a fault on the wire: play it with an Endpoint.")
         sent = (f"{message.text}{getattr(message, 'tool_calls', None) or ''}" for message in messages)
-        say = filled(say, sum(count(text) + 3 for text in sent))
+        say = filled(say, sum(count_tokens(text) + 3 for text in sent))
         if stream:
             yield from (Delta("reasoning", word) for word in words(say.reasoning))
             yield from (Delta("text", word) for word in words(say.text))
@@ -67,7 +67,7 @@ class ScriptedModel(Bridge):
         draft.finish, draft.model = say.finish, "scripted"
         for each in say.calls:
             draft.add_call(each.id, each.name, each.arguments, dict(each.extra))
-        draft.count(
+        draft.set_usage(
             say.input_tokens,
             say.output_tokens,
             cached=say.cached_tokens,

@@ -10,6 +10,7 @@ def _error(status: int, message: str, kind: str = "invalid_request_error", code:
     return HttpError(status, {"message": message, "type": kind, "code": code})
 
 
+_NO_QUOTA = _error(429, "You exceeded your current quota.", "insufficient_quota", "insufficient_quota")
 _TOO_LONG = "This model's maximum context length is {limit} tokens. However, you requested {sent} tokens."
 
 
@@ -20,9 +21,9 @@ class Quirks:
     model: str = "test-model"
     overflow: HttpError | None = _error(400, _TOO_LONG)  # noqa: RUF009
     """`None` cuts the prompt and says nothing."""
-    spent: HttpError = _error(429, "You exceeded your current quota.", "insufficient_quota", "insufficient_quota")  # noqa: RUF009
-    throttled: HttpError = _error(429, "Rate limit reached.", "tokens", "rate_limit_exceeded")  # noqa: RUF009
-    blocked: HttpError = _error(400, "The request was blocked.", code="content_policy_violation")  # noqa: RUF009
+    spent_credit: HttpError = _NO_QUOTA
+    rate_limit: HttpError = _error(429, "Rate limit reached.", "tokens", "rate_limit_exceeded")  # noqa: RUF009
+    policy_block: HttpError = _error(400, "The request was blocked.", code="content_policy_violation")  # noqa: RUF009
     wraps_errors: Literal["list", "metadata"] | None = None
     """Gemini sends an error in a list. OpenRouter has the one of the model's maker as JSON text in `metadata.raw`."""
     retired: tuple[str, ...] = ()
@@ -62,11 +63,11 @@ _TOKEN_LIMIT = "You exceeded your current quota. See https://help.aliyun.com/zh/
 QUIRKS = {
     "compatible": Quirks(),
     "openai": _OPENAI,
-    "azure": replace(_OPENAI, blocked=_error(400, "The prompt was filtered.", code="content_filter")),
+    "azure": replace(_OPENAI, policy_block=_error(400, "The prompt was filtered.", code="content_filter")),
     "deepseek": Quirks(
         model="deepseek-flash",
         overflow=_error(400, _TOO_LONG, code="invalid_request_error"),
-        spent=_error(402, "Insufficient Balance", "unknown_error", "invalid_request_error"),
+        spent_credit=_error(402, "Insufficient Balance", "unknown_error", "invalid_request_error"),
         caps=("max_tokens",),
         formats=("json_object",),
         retired=("deepseek-chat", "deepseek-reasoner"),
@@ -76,7 +77,7 @@ QUIRKS = {
     "moonshot": Quirks(
         model="kimi-k2.6",
         overflow=_error(400, "Invalid request: Your request exceeded model token limit: {limit}"),
-        spent=_error(429, "Your account is suspended.", "exceeded_current_quota_error"),
+        spent_credit=_error(429, "Your account is suspended.", "exceeded_current_quota_error"),
         formats=("json_object",),
         needs_reasoning="calls",
         schema_rules=("root", "branches"),
@@ -87,21 +88,21 @@ QUIRKS = {
     "glm": Quirks(
         model="glm-4.7",
         overflow=HttpError(400, {"code": "1261", "message": "Prompt 超长"}),
-        spent=HttpError(429, {"code": "1113", "message": "余额不足或无可用资源包"}),
+        spent_credit=HttpError(429, {"code": "1113", "message": "余额不足或无可用资源包"}),
         caps=("max_tokens",),
         formats=("json_object",),
     ),
     "dashscope": Quirks(
         model="qwen-plus",
         overflow=_error(400, "Range of input length should be [1, {limit}]", code="invalid_parameter_error"),
-        spent=_error(400, "Access denied: the account is not in good standing.", "Arrearage", "Arrearage"),
-        throttled=_error(429, _TOKEN_LIMIT, "insufficient_quota", "insufficient_quota"),
-        blocked=_error(400, "Input data may contain inappropriate content.", code="data_inspection_failed"),
+        spent_credit=_error(400, "Access denied: the account is not in good standing.", "Arrearage", "Arrearage"),
+        rate_limit=_error(429, _TOKEN_LIMIT, "insufficient_quota", "insufficient_quota"),
+        policy_block=_error(400, "Input data may contain inappropriate content.", code="data_inspection_failed"),
     ),
     "gemini": Quirks(
         model="gemini-3.5-flash",
         overflow=_error(400, "The input token count ({sent}) exceeds the maximum number of tokens allowed ({limit})."),
-        throttled=HttpError(429, {"code": 429, "message": "You exceeded your current quota."}),
+        rate_limit=HttpError(429, {"code": 429, "message": "You exceeded your current quota."}),
         wraps_errors="list",
         reasoning=None,
         signs="calls",
@@ -118,7 +119,7 @@ QUIRKS = {
     "openrouter": Quirks(
         model="anthropic/claude-opus-5.5",
         overflow=_error(400, "prompt is too long: {sent} tokens > {limit} maximum"),
-        spent=HttpError(402, {"code": 402, "message": "Insufficient credits"}),
+        spent_credit=HttpError(402, {"code": 402, "message": "Insufficient credits"}),
         wraps_errors="metadata",
         reasoning="reasoning",
         signs="thinking",

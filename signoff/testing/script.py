@@ -138,7 +138,7 @@ def filled(say: Say, input_tokens: int, call_id: str = "call_{unique}") -> Say:
         else each
         for index, each in enumerate(say.calls)
     ]
-    written = count(say.text + say.reasoning + "".join(each.name + each.arguments for each in calls))
+    written = count_tokens(say.text + say.reasoning + "".join(each.name + each.arguments for each in calls))
     return replace(
         say,
         calls=calls,
@@ -148,7 +148,7 @@ def filled(say: Say, input_tokens: int, call_id: str = "call_{unique}") -> Say:
     )
 
 
-def count(text: str) -> int:
+def count_tokens(text: str) -> int:
     """The tokens that a scripted model charges for a text."""
     return len(text.encode(errors="replace")) // 4 + 1
 

@@ -14,7 +14,7 @@ def _no_levels():
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
     """The waits that retries asked for. They are recorded and not waited."""
-    asked, pause = [], Failure.pause
+    asked, pause = [], Failure.retry_delay
 
     def skipped(failure, attempt):
         seconds = pause(failure, attempt)
@@ -23,5 +23,5 @@ def pauses(monkeypatch):
         asked.append(seconds)
         return 0
 
-    monkeypatch.setattr(Failure, "pause", skipped)
+    monkeypatch.setattr(Failure, "retry_delay", skipped)
     return asked
