@@ -15,6 +15,8 @@ from signoff.errors import ThreadBusyError
 from signoff.results import AgentPipelineResult, CallResult
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from signoff.cli.following import Follower
     from signoff.gate.gate import Gate
 
@@ -143,10 +145,10 @@ def _page(found: Sequence[Approval], limit: int | None, if_empty: str, *, decide
             "asked": approval.requested_at,
         }
 
-    page, layout = found[:limit], {"whole": ["id", "asked"], "wide_only": ["changes", "thread", "asked"]}
-    output.emit(page, (lambda: output.listing([row(each) for each in page], **layout)) if page else if_empty)
-    if len(found) > len(page):
-        output.note(f"There are more: add --after {page[-1].id}")
+    def table_of(page: Sequence[Approval]) -> "RenderableType":
+        return output.listing(list(map(row, page)), whole=["id", "asked"], wide_only=["changes", "thread", "asked"])
+
+    output.emit_page(found, limit, table_of, if_empty, lambda last: last.id)
 
 
 def _go_on(opened: "Gate", ids: Sequence[str], decided: Sequence[Approval], resume: bool) -> None:

@@ -1,6 +1,7 @@
 """The arguments and options that several commands take, with their shell completion."""
 
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -71,13 +72,31 @@ Context = Annotated[
 ]
 
 
-def read_context(text: str | None) -> dict[str, Any] | None:
+def _time(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter("write it as 2026-03-31, 2026-03-31T18:00 or 2026-03-31T18:00+02:00.") from None
+
+
+def time_option(help: str) -> Any:
+    return typer.Option(parser=_time, metavar="DATE", help=help)
+
+
+Since = Annotated[datetime | None, time_option("From this local time on.")]
+Until = Annotated[datetime | None, time_option("Before this local time.")]
+
+
+def json_object(flag: str, text: str | None) -> dict[str, Any] | None:
+    """The value of an option that takes a JSON object, or `None` if it was not given."""
     from signoff.encoding import loads
 
+    if text is None:
+        return None
     try:
-        context = None if text is None else loads(text)
-    except ValueError as error:
-        raise typer.BadParameter(f"it is not JSON: {error}.", param_hint="--context") from None
-    if text is not None and not isinstance(context, dict):
-        raise typer.BadParameter("it must be a JSON object.", param_hint="--context")
-    return context
+        value = loads(text)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"it is not JSON: {error}.", param_hint=flag) from None
+    if not isinstance(value, dict):
+        raise typer.BadParameter("it must be a JSON object.", param_hint=flag)
+    return value

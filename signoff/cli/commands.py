@@ -33,7 +33,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Serve": {
         "serve": ("serve:serve", "Serve the approvals inbox and the HTTP API."),
-        "token": ("serve:token", "Create, list and revoke the server's tokens."),
+        "token": ("tokens:app", "Create, list and revoke the server's tokens."),
         "studio": ("studio:studio", "Serve the presets to LangGraph Studio."),
         "worker": ("worker:worker", "Run submitted turns, on PostgreSQL."),
         "mcp": ("mcp:mcp", "Serve a preset's tools to an MCP client."),

@@ -54,8 +54,8 @@ class LazyGroup(TyperGroup):
         return command
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(map(len, _COMMANDS), default=0)
-        for title, section in filter(lambda item: item[1], SECTIONS.items()):
+        width = max(map(len, _COMMANDS))
+        for title, section in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in section.items()])
 

@@ -8,7 +8,7 @@ import typer
 from rich.table import Table
 
 from signoff.cli import output
-from signoff.cli.arguments import After, Limit, OnlyPreset, OnlyThread
+from signoff.cli.arguments import After, Limit, OnlyPreset, OnlyThread, Since, Until, time_option
 from signoff.cli.options import database_name, pipeline
 from signoff.cli.transcript import status_text
 from signoff.display.terminal import line, money, table
@@ -23,8 +23,8 @@ def runs(
     thread: OnlyThread = None,
     preset: OnlyPreset = None,
     user: Annotated[str | None, typer.Option(metavar="NAME", help="Only this person's.")] = None,
-    since: Annotated[datetime | None, typer.Option(metavar="DATE", help="From this UTC date or time on.")] = None,
-    until: Annotated[datetime | None, typer.Option(metavar="DATE", help="Before this UTC date or time.")] = None,
+    since: Since = None,
+    until: Until = None,
     search: Annotated[str | None, typer.Option(metavar="WORDS", help="In the message or an id, in any order.")] = None,
     limit: Limit = 50,
     after: After = None,
@@ -40,23 +40,20 @@ def runs(
         thread_id=thread,
         apid=preset,
         user=user,
-        since=since and since.replace(tzinfo=UTC),
-        until=until and until.replace(tzinfo=UTC),
+        since=since,
+        until=until,
         search=search,
         limit=limit + 1,
         after=after,
     )
-    page = found[:limit]
-    output.emit(page, (lambda: runs_table(page)) if page else f"No such runs in {database_name()}.")
-    if len(found) > limit:
-        output.note(f"There are more: add --after {page[-1].run_id}")
+    output.emit_page(found, limit, runs_table, f"No such runs in {database_name()}.", lambda last: last.run_id)
 
 
 def usage(
     by: Annotated[Literal["preset", "thread", "day"], typer.Option(help="What to sum by. Days are UTC.")] = "preset",
     thread: OnlyThread = None,
     preset: OnlyPreset = None,
-    since: Annotated[datetime | None, typer.Option(metavar="DATE", help="From this UTC date or time on.")] = None,
+    since: Annotated[datetime | None, time_option("From this UTC date or time on.")] = None,
 ) -> None:
     """Sum tokens and cost.
 
@@ -64,7 +61,8 @@ def usage(
       signoff usage
       signoff usage --by day --since 2027-01-01
     """
-    sums = pipeline(with_app=False).usage(by, thread_id=thread, apid=preset, since=since and since.replace(tzinfo=UTC))
+    since = since and since.replace(tzinfo=since.tzinfo or UTC)  # as its days are, so that none is cut in two
+    sums = pipeline(with_app=False).usage(by, thread_id=thread, apid=preset, since=since)
     rows = [
         [each.key]
         + [f"{n:,}" for n in (each.steps, each.usage.input_tokens, each.usage.cached_tokens, each.usage.output_tokens)]

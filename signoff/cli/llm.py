@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 import typer
 
 from signoff.cli import output, settings_files
+from signoff.cli.arguments import json_object
 from signoff.cli.group import default_command
-from signoff.cli.masking import unmasked
 from signoff.cli.options import database, database_name, load_app
-from signoff.cli.settings_files import Format, Source, Target, build, json_option
+from signoff.cli.settings_files import Format, Source, Target, build
+from signoff.cli.unmasking import unmasked
 from signoff.display.terminal import fields
 from signoff.errors import InvalidInputError, NotFoundError
 from signoff.llm.levels import LLMConfig, llm_registry
@@ -87,9 +88,7 @@ def set_(
       signoff llm set 2 --base-url https://llm.example/v1 --model m --api-key -
       signoff llm set 1 --options '{"prices": {"input": 2, "output": 8}}'
     """
-    further = json_option("--options", options) or {}
-    if not isinstance(further, dict):
-        raise typer.BadParameter("it must be a JSON object.", param_hint="--options")
+    further = json_object("--options", options) or {}
     cleared = {field.replace("-", "_") for field in unset or ()}
     if unknown := cleared.difference(_FIELDS):
         raise typer.BadParameter(f"a level has no field {min(unknown)}.", param_hint="--unset")

@@ -30,7 +30,8 @@ def mcp(
     output.require_extra("mcp", "fastmcp")
     from signoff.mcp.server import create_server, serve
 
-    server = create_server(pipeline(), apid, user=user, tenant=tenant, context=arguments.read_context(context))
+    given = arguments.json_object("--context", context)
+    server = create_server(pipeline(), apid, user=user, tenant=tenant, context=given)
     if port is not None:
         output.note(f"Starting {apid} at http://127.0.0.1:{port}/mcp. Ctrl-C stops it.")
     serve(server, port=port)

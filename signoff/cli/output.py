@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from signoff.cli.options import options
 from signoff.cli.streams import streams
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from pydantic import ValidationError
     from rich.console import Console, RenderableType
     from rich.table import Table
+
+T = TypeVar("T")
 
 _CONTROLS = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
@@ -44,6 +46,20 @@ def emit(value: Any, render: "Callable[[], RenderableType] | str") -> None:
         write(json_line(value))
     else:
         say(render if isinstance(render, str) else render())
+
+
+def emit_page(
+    found: Sequence[T],
+    limit: int | None,
+    render: "Callable[[Sequence[T]], RenderableType]",
+    if_empty: str,
+    id_of: Callable[[T], str],
+) -> None:
+    """`emit` for a list that was asked for one item more than `limit`. It says how to get the next page."""
+    page = found[:limit]
+    emit(page, (lambda: render(page)) if page else if_empty)
+    if len(found) > len(page):
+        note(f"There are more: add --after {id_of(page[-1])}")
 
 
 def say(what: "RenderableType", style: str = "", *, stderr: bool = False) -> None:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from signoff.cli import output, settings_files
-from signoff.cli.arguments import Apid
+from signoff.cli.arguments import Apid, json_object
 from signoff.cli.group import default_command
 from signoff.cli.options import database, database_name
-from signoff.cli.settings_files import Format, Source, Target, build, json_option
+from signoff.cli.settings_files import Format, Source, Target, build
 from signoff.display.terminal import fields, line
 from signoff.errors import InvalidInputError, NotFoundError
 from signoff.limits import check_id
@@ -94,8 +94,8 @@ def set_(
         "max_cost": max_cost,
         "max_result_tokens": max_result_tokens,
         "summarize": summarize,
-        "output_schema": json_option("--output-schema", output_schema),
-        "approvals": json_option("--approvals", approvals),
+        "output_schema": json_object("--output-schema", output_schema),
+        "approvals": json_object("--approvals", approvals),
     }
     old = _manager().get_agent_preset(apid)
     if old is None and None in (given["prompt"], level):

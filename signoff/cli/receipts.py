@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from signoff.cli import arguments, output
-from signoff.cli.arguments import After, Limit, OnlyThread
+from signoff.cli.arguments import After, Limit, OnlyThread, Since, Until, time_option
 from signoff.cli.calls import report_calls
 from signoff.cli.options import command_line, database_name, gate, location, options
 from signoff.display.terminal import call_text, change_counts, receipt_panel
@@ -18,6 +18,8 @@ from signoff.persistence.database import refuse_missing
 from signoff.receipts import Receipt
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from signoff.gate.gate import Gate
 
 app = typer.Typer(
@@ -36,13 +38,6 @@ class Format(StrEnum):
     JSONL = "jsonl"
 
 
-def _time(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        raise typer.BadParameter("write it as 2026-03-31, 2026-03-31T18:00 or 2026-03-31T18:00+02:00.") from None
-
-
 def _name(flag: str, help: str) -> Any:
     return typer.Option(flag, metavar="NAME", help=help)
 
@@ -57,8 +52,6 @@ Row = Annotated[
     list[str] | None,
     typer.Option("--row", metavar="COLUMN=VALUE", help="With --table, a row's key. Repeat it for each key column."),
 ]
-Since = Annotated[datetime | None, typer.Option(parser=_time, metavar="DATE", help="From this local time on.")]
-Until = Annotated[datetime | None, typer.Option(parser=_time, metavar="DATE", help="Before this local time.")]
 _SHOWN_ROWS = 200
 
 
@@ -79,11 +72,11 @@ def list_(
     """List committed writes, newest first."""
     filters = _filters(tool, user, approver, tenant, thread, table, row, since, until)
     found = _gate().receipts.list(**filters, limit=limit + 1, after=after)
-    page, layout = found[:limit], {"whole": ["id", "at"], "wide_only": ["changes"]}
-    nothing = f"No such receipts in {database_name()}."
-    output.emit(page, (lambda: output.listing(list(map(_summary, page)), **layout)) if page else nothing)
-    if len(found) > limit:
-        output.note(f"There are more: add --after {page[-1].id}")
+
+    def table_of(page: Sequence[Receipt]) -> "RenderableType":
+        return output.listing(list(map(_summary, page)), whole=["id", "at"], wide_only=["changes"])
+
+    output.emit_page(found, limit, table_of, f"No such receipts in {database_name()}.", lambda last: last.id)
 
 
 @app.command()
@@ -161,7 +154,7 @@ def undo(
 
 
 def prune(
-    before: Annotated[datetime, typer.Option(parser=_time, metavar="DATE", help="A local date or time.")],
+    before: Annotated[datetime, time_option("A local date or time.")],
 ) -> None:
     """Erase the rows, arguments and conversations of what ended before a time. This cannot be undone.
 

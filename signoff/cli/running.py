@@ -34,7 +34,7 @@ def run(
       signoff --json run shop - < message.txt
     """
     message = sys.stdin.read(MAX_MESSAGE_CHARS + 1) if text == "-" else text
-    requester = {"user": user, "tenant": tenant, "context": arguments.read_context(context)}
+    requester = {"user": user, "tenant": tenant, "context": arguments.json_object("--context", context)}
     with Follower(pipeline()) as follower:
         result = follower.run(follower.pipeline.agent(apid), message, thread, **requester)
         _report(follower, result)

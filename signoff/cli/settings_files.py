@@ -68,13 +68,6 @@ def build(model: type[Settings], label: str, values: Mapping[str, Any]) -> Setti
         ) from None
 
 
-def json_option(flag: str, text: str | None) -> Any:
-    try:
-        return None if text is None else json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise typer.BadParameter(f"it is not JSON: {error}.", param_hint=flag) from None
-
-
 def _format_of(path: Path | None) -> str:
     return "json" if path and path.suffix.lower() == ".json" else "toml"
 

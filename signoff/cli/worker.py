@@ -1,15 +1,14 @@
 """`signoff worker`."""
 
-import logging
 import os
 import signal
-import sys
 import time
 from typing import Annotated
 
 import typer
 
 from signoff.cli import output
+from signoff.cli.monitoring import log_to_standard_error
 from signoff.cli.options import pipeline
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -48,7 +47,7 @@ def worker(
 
     rate = None if model_rate is None else Rate.parse(model_rate)
     running = Worker(pipeline(), concurrency=concurrency, model_rate=rate, timeout=timeout)
-    _log_to_standard_error()
+    log_to_standard_error("signoff.worker")
     stop = _Stop()
     running.start()
     output.emit({"worker": running.name}, f"Worker {running.name} is taking jobs, {concurrency} at a time.")
@@ -77,19 +76,3 @@ class _Stop:
         self._asked = True
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
-
-
-class _SafeFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        from signoff.display.terminal import safe
-
-        return safe(super().format(record))  # an error may quote a provider or a tool
-
-
-def _log_to_standard_error() -> None:
-    log = logging.getLogger("signoff.worker")
-    if not log.hasHandlers():  # otherwise --app has set logging up its own way
-        handler = logging.StreamHandler(sys.stderr)
-        handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)s %(message)s"))
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)

@@ -1,4 +1,7 @@
 import json
+import re
+import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -128,6 +131,19 @@ def test_listings_say_when_there_is_more(cli, paused):
     assert second not in ran.out and f"--after {first}" in ran.err
     assert second in cli("approvals", "list", "--after", first).out
     assert "--after" in cli("runs", "--limit", 1).err
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="The time zone cannot be set here")
+def test_a_time_that_a_listing_shows_can_be_given_back_to_it(cli, paused, monkeypatch, request):
+    request.addfinalizer(lambda: (monkeypatch.undo(), time.tzset()))
+    monkeypatch.setenv("TZ", "CST-8")
+    time.tzset()
+    paused(call("refund", order_id=1))
+    shown = re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", cli("runs").out)[0]
+    assert [len(cli("--json", "runs", flag, shown).json) for flag in ("--since", "--until")] == [1, 0]
+    earlier = datetime.now(UTC) - timedelta(hours=1)
+    for since in (earlier.replace(tzinfo=None), earlier.astimezone()):  # the days of `usage` are UTC
+        assert len(cli("--json", "usage", "--since", since.isoformat()).json) == 1
 
 
 def test_cancel_usage_and_delete_thread(cli, office, paused):
