@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from rich.table import Table
 
 from signoff.cli import output
 from signoff.cli.arguments import After, Limit, OnlyPreset, OnlyThread, Since, Until, time_option
-from signoff.cli.options import database_name, pipeline
+from signoff.cli.options import database_name, has_runs, past_runs
 from signoff.cli.transcript import status_text
 from signoff.display.terminal import line, money, table
 from signoff.results import AgentPipelineResult
@@ -35,17 +35,8 @@ def runs(
       signoff runs --status ready
       signoff runs --preset shop --search refund
     """
-    found = pipeline(with_app=False).runs(
-        status,
-        thread_id=thread,
-        apid=preset,
-        user=user,
-        since=since,
-        until=until,
-        search=search,
-        limit=limit + 1,
-        after=after,
-    )
+    filters: dict[str, Any] = {"thread_id": thread, "apid": preset, "user": user, "since": since, "until": until}
+    found = past_runs().runs(status, **filters, search=search, limit=limit + 1, after=after) if has_runs() else []
     output.emit_page(found, limit, runs_table, f"No such runs in {database_name()}.", lambda last: last.run_id)
 
 
@@ -62,7 +53,7 @@ def usage(
       signoff usage --by day --since 2027-01-01
     """
     since = since and since.replace(tzinfo=since.tzinfo or UTC)  # as its days are, so that none is cut in two
-    sums = pipeline(with_app=False).usage(by, thread_id=thread, apid=preset, since=since)
+    sums = past_runs().usage(by, thread_id=thread, apid=preset, since=since) if has_runs() else []
     rows = [
         [each.key]
         + [f"{n:,}" for n in (each.steps, each.usage.input_tokens, each.usage.cached_tokens, each.usage.output_tokens)]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from signoff.cli import app
 from signoff.cli.streams import streams
+from signoff.errors import NotFoundError
 from signoff.secrets import url_has_password
 
 if TYPE_CHECKING:
@@ -50,6 +51,18 @@ def pipeline(*, with_app: bool = True) -> "AgentPipeline":
     opened = options.made if isinstance(options.made, AgentPipeline) else AgentPipeline(options.made or where)
     _add_rules(opened.gate)
     return opened
+
+
+def has_runs() -> bool:
+    """Whether the database has the tables of runs. Making a pipeline adds them, which a mere look must not do."""
+    return "runs" in database().installed()
+
+
+def past_runs() -> "AgentPipeline":
+    """The pipeline, for a command that names a run or a thread and runs nothing."""
+    if not has_runs():
+        raise NotFoundError(f"No run or thread is recorded in {database_name()}.", hint="Check --db.")
+    return pipeline(with_app=False)
 
 
 def gate(*, with_app: bool = True) -> "Gate":

@@ -10,7 +10,7 @@ from signoff.cli.arguments import Apid, Thread
 from signoff.cli.calls import report_calls
 from signoff.cli.following import Follower, exit_code
 from signoff.cli.history import runs_table
-from signoff.cli.options import gate, options, pipeline
+from signoff.cli.options import gate, has_runs, options, past_runs, pipeline
 from signoff.limits import MAX_MESSAGE_CHARS
 from signoff.results import AgentPipelineResult
 from signoff.runs.journal.history import conversation
@@ -60,7 +60,7 @@ def cancel(thread: Thread) -> None:
     Examples:
       signoff cancel t1
     """
-    result = pipeline(with_app=False).cancel(thread)
+    result = past_runs().cancel(thread)
     done = f"The run on thread {thread} is cancelled."
     output.emit(
         result, done if result.status == "cancelled" else f"Nothing to cancel: the last run is {result.status}."
@@ -75,7 +75,7 @@ def recover() -> None:
     """
     calls = gate().recover()
     report_calls(calls)
-    results = pipeline().recover()
+    results = pipeline().recover() if has_runs() else []
     if options.json or results or not calls:
         output.emit([*calls, *results], (lambda: runs_table(results)) if results else "Nothing to recover.")
     raise typer.Exit(exit_code([*calls, *results]))
@@ -87,7 +87,7 @@ def delete_thread(thread: Thread) -> None:
     Examples:
       signoff delete-thread t1
     """
-    opened = pipeline(with_app=False)
+    opened = past_runs()
     if not conversation(opened.database, thread):
         opened.status(thread)  # raises, so that a mistyped id is not reported as erased
     opened.delete_thread(thread)

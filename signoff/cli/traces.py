@@ -9,7 +9,7 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from signoff.cli import arguments, output
-from signoff.cli.options import database_name, options, pipeline
+from signoff.cli.options import database_name, options, past_runs
 from signoff.cli.transcript import Replay
 from signoff.encoding import loads
 from signoff.errors import InvalidInputError, NotFoundError
@@ -64,7 +64,7 @@ def replay(
 
 
 def _stored(id: str) -> list[Event]:
-    opened = pipeline(with_app=False)
+    opened = past_runs()
     try:
         events = opened.run_events(id)
     except NotFoundError:

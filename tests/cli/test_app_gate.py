@@ -2,6 +2,7 @@
 
 import pytest
 
+from signoff import Gate
 from tests.desk import Desk
 
 APP = """
@@ -70,3 +71,12 @@ def test_a_file_of_rules_adds_to_the_apps(cli, shop, app, tmp_path):
     options = ["--app", app("gate = Gate(where, tools)"), "--rules", tmp_path / "rules.toml"]
     ran = cli("approvals", "approve", approval.id, "--by", "mei", *options)
     assert (ran.code, shop.refunded) == (1, [0, 0, 0]) and "denied: Frozen for the audit." in ran.out
+
+
+def test_commands_that_run_no_agent_add_no_tables_to_a_gates_database(cli, tmp_path):
+    gate = Gate(tmp_path / "app.sqlite", [])
+    codes = {"recover": 0, "runs": 0, "usage": 0, "approvals list": 0, "receipts list": 0, "presets": 0, "llm": 0}
+    codes |= {"trace t": 1, "replay t": 1, "cancel t": 1, "delete-thread t": 1}
+    for command, code in codes.items():
+        ran = cli("--db", gate.database.location, *command.split())
+        assert (command, ran.code, gate.database.installed()) == (command, code, {"gate"})
