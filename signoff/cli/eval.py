@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from signoff.cli import output
-from signoff.cli.options import load_app, location
+from signoff.cli.options import given_rules, load_app, location, options
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -61,12 +61,30 @@ def evaluate(
             live=live or (),
             jobs=jobs,
             on_case=_show_case,
+            **_app_options(own_model=level is None),
         )
     output.emit(found, lambda: _summary(found))
     if report:
         found.save(report)
     if not found.passed(min_pass_rate):
         raise typer.Exit(output.Exit.ERROR)
+
+
+def _app_options(*, own_model: bool) -> dict[str, Any]:
+    """What the app's gate or pipeline was made with. Its `on_begin` is left out, since that is for its own database."""
+    from signoff.pipeline.pipeline import AgentPipeline
+
+    made = options.made
+    if made is None:
+        return {"rules": given_rules()}
+    config = (made.gate if isinstance(made, AgentPipeline) else made).config
+    return {
+        "llm_client": made.runner.resolver.llm_client if own_model and isinstance(made, AgentPipeline) else None,
+        "tools": config.tools.offered(),
+        "rules": [*config.rules, *given_rules()],
+        "ignore": config.ignore,
+        "secrets": config.secrets.columns,
+    }
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from signoff.errors import NotFoundError
 from signoff.secrets import url_has_password
 
 if TYPE_CHECKING:
+    from signoff.gate.approvals.rules import AnyRule
     from signoff.gate.gate import Gate
     from signoff.persistence.database import Database
     from signoff.pipeline.pipeline import AgentPipeline
@@ -79,11 +80,16 @@ def gate(*, with_app: bool = True) -> "Gate":
 
 def _add_rules(gate: "Gate") -> "Gate":
     """`--rules` adds to those of the app's gate."""
+    gate.config.rules.extend(rule for rule in given_rules() if rule not in gate.config.rules)
+    return gate
+
+
+def given_rules() -> "Sequence[AnyRule]":
+    """Those in the file that `--rules` or `$SIGNOFF_RULES` names."""
     from signoff.gate.approvals.rules import load_rules
 
-    if path := options.rules or os.environ.get("SIGNOFF_RULES"):
-        gate.config.rules.extend(rule for rule in load_rules(path) if rule not in gate.config.rules)
-    return gate
+    path = options.rules or os.environ.get("SIGNOFF_RULES")
+    return load_rules(path) if path else []
 
 
 def database() -> "Database":

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 from signoff.approvals import Approval
 from signoff.errors import InvalidInputError
-from signoff.evals.cases import Rule
+from signoff.evals.cases import ApproverRule
 from signoff.evals.matching import matches
 from signoff.gate.approvals.inbox import Inbox
 
 _MOST_QUESTIONS = 3
-_APPROVE = Rule(verdict="approve")
+_APPROVE = ApproverRule(verdict="approve")
 
 
 class Approver:
     """Holds every role, and votes as many people as a quorum needs."""
 
-    def __init__(self, inbox: Inbox, rules: Sequence[Rule]) -> None:
+    def __init__(self, inbox: Inbox, rules: Sequence[ApproverRule]) -> None:
         self.asked: list[Approval] = []
         """The first question about each call."""
         self._inbox, self._rules = inbox, rules
@@ -47,5 +47,5 @@ class Approver:
             approval = self._inbox.approve(approval.id, by=f"eval-{voters}", roles=approval.policy.roles)
 
 
-def _applies(rule: Rule, approval: Approval) -> bool:
+def _applies(rule: ApproverRule, approval: Approval) -> bool:
     return rule.tool in (None, approval.tool) and matches(rule.when, approval.args)

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -13,8 +13,10 @@ from signoff.evals import checks
 from signoff.evals.approver import Approver
 from signoff.evals.cases import Case
 from signoff.evals.loading import check_names
-from signoff.evals.report import Attempt
+from signoff.evals.report import Attempt, total
 from signoff.evals.scratch import connected, run_setup, scratch
+from signoff.evals.stubs import StubbedToolbox
+from signoff.gate.gate import Gate
 from signoff.persistence.database import Database
 from signoff.pipeline.pipeline import AgentPipeline
 from signoff.presets import AgentPreset
@@ -24,6 +26,8 @@ from signoff.tools.tool import Tool
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
+    from signoff.llm.levels import LLMConfig
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AttemptRunner:
@@ -32,9 +36,12 @@ class AttemptRunner:
     start: Database
     preset: AgentPreset
     tools: Mapping[str, Tool]
+    """Those that a case may name."""
+    given_tools: Sequence[Tool]
+    gate_options: Mapping[str, Any]
     stubs: Mapping[str, Any]
     live: Collection[str]
-    llm_client: "BaseChatModel | None"
+    llm_client: "BaseChatModel | LLMConfig | None"
 
     def check_case(self, case: Case) -> None:
         """Raise if the case names something that does not exist, or its setup fails. It calls no model."""
@@ -47,10 +54,9 @@ class AttemptRunner:
                 checks.check_columns(case, sql)
 
     def attempt(self, case: Case) -> Attempt:
-        stubs = {**self.stubs, **case.stubs}
-        tools = [self._stubbed(tool, stubs) for tool in self.tools.values()]
         with self._database(case) as database:
-            pipeline = AgentPipeline(database, llm_client=self.llm_client, tools=tools)
+            tools = StubbedToolbox(database, self.given_tools, {**self.stubs, **case.stubs}, self.live)
+            pipeline = AgentPipeline(Gate(database, tools, **self.gate_options), llm_client=self.llm_client)
             approver, began = Approver(pipeline.approvals, case.approver), time.perf_counter()
             turns, failures = self._converse(pipeline, case, approver)
             seconds = time.perf_counter() - began
@@ -64,16 +70,14 @@ class AttemptRunner:
                 with connected(database) as sql:
                     failures += checks.check_rows(case, sql)
         paid = [turn for turn in turns if turn.iterations]  # a turn with no reply has no usage to report
-        tokens = [turn.total_tokens for turn in paid if turn.total_tokens is not None]
-        costs = [turn.cost for turn in paid if turn.cost is not None]
         return Attempt(
             failures=failures,
             status=turns[-1].status,
             answer=turns[-1].output_text,
             calls=calls,
             approvals=[approval.tool for approval in approver.asked],
-            tokens=sum(tokens) if len(tokens) == len(paid) else None,
-            cost=sum(costs, Decimal()) if len(costs) == len(paid) else None,
+            tokens=total([turn.total_tokens for turn in paid], 0),
+            cost=total([turn.cost for turn in paid], Decimal()),
             currency=turns[0].currency,
             seconds=seconds,
         )
@@ -83,12 +87,6 @@ class AttemptRunner:
         with scratch(self.start.path) as database:
             run_setup(database, case.setup, f"Case {case.name!r}")
             yield database
-
-    def _stubbed(self, tool: Tool, stubs: Mapping[str, Any]) -> Tool:
-        """The tool, or one with the same schema and approval that only returns a value."""
-        if tool.name in self.live or (tool.effect != "external" and tool.name not in stubs):
-            return tool
-        return dataclasses.replace(tool, func=lambda *args, **kwargs: stubs.get(tool.name, "done"))
 
     def _converse(
         self, pipeline: AgentPipeline, case: Case, approver: Approver

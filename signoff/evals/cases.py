@@ -76,7 +76,7 @@ class Expectation(_Part):
     """What the structured answer holds at least."""
 
 
-class Rule(_Part):
+class ApproverRule(_Part):
     """How the scripted approver answers. Whatever no rule matches is approved."""
 
     verdict: Literal["approve", "reject", "edit"]
@@ -105,7 +105,7 @@ class Case(_Part):
     """SQL to run on the scratch database first."""
     stubs: dict[str, Any] = {}
     """What tools return, in place of running."""
-    approver: Many[Rule] = []
+    approver: Many[ApproverRule] = []
     expect: Expectation
 
 

@@ -9,7 +9,7 @@ from signoff.encoding import dumps
 from signoff.evals.cases import Case, Expectation, ExpectedApproval, ExpectedCall, ExpectedRows
 from signoff.evals.loading import require_known
 from signoff.evals.matching import matches, mentions, pair_off
-from signoff.gate.sandbox.interface import quote
+from signoff.persistence.statements import quote
 from signoff.results import AgentPipelineResult, ToolCall
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, computed_field
 
@@ -13,6 +13,14 @@ from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
 from signoff.private_files import replacing
 from signoff.results import RunStatus, ToolCall
+
+N = TypeVar("N", int, Decimal)
+
+
+def total(amounts: Sequence[N | None], zero: N) -> N | None:
+    """The sum, or `None` if any of them is unknown."""
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known, zero) if len(known) == len(amounts) else None
 
 
 class Attempt(BaseModel):
@@ -64,16 +72,14 @@ class Score(BaseModel):
     @classmethod
     def of(cls, cases: Sequence[CaseResult]) -> "Score":
         attempts = [attempt for case in cases for attempt in case.attempts]
-        tokens = [attempt.tokens for attempt in attempts if attempt.tokens is not None]
-        costs = [attempt.cost for attempt in attempts if attempt.cost is not None]
         return cls(
             cases=len(cases),
             attempts=len(attempts),
             pass_rate=sum(case.passes for case in cases) / len(attempts),
             pass_k=sum(case.passes == len(case.attempts) for case in cases) / len(cases),
             model_errors=sum(attempt.status == "failed" for attempt in attempts),
-            tokens=sum(tokens) if len(tokens) == len(attempts) else None,
-            cost=sum(costs, Decimal()) if len(costs) == len(attempts) else None,
+            tokens=total([attempt.tokens for attempt in attempts], 0),
+            cost=total([attempt.cost for attempt in attempts], Decimal()),
             currency=next((attempt.currency for attempt in attempts if attempt.currency), None),
             seconds=sum(attempt.seconds for attempt in attempts),
         )

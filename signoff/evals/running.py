@@ -3,24 +3,29 @@
 import os
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from signoff.crm.managers.settings import AgentPresetManager
-from signoff.errors import InvalidInputError, LLMInvocationError
+from signoff.errors import InvalidInputError, LLMInvocationError, MissingToolError
 from signoff.evals.attempt import AttemptRunner
 from signoff.evals.cases import Case
 from signoff.evals.loading import Source, load_suite, require_known
 from signoff.evals.report import Attempt, CaseResult, Report
 from signoff.evals.scratch import run_setup, starting_point
+from signoff.gate.approvals.rules import Rules
+from signoff.gate.toolbox import Toolbox
 from signoff.persistence.database import Location
 from signoff.pipeline.pipeline import AgentPipeline
 from signoff.presets import AgentPreset
+from signoff.tools.tool import Tool
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
+
+    from signoff.llm.levels import LLMConfig
 
 _CASES_TO_GIVE_UP = 3
 
@@ -34,8 +39,11 @@ def evaluate(
     baseline: Report | str | os.PathLike[str] | None = None,
     preset: AgentPreset | str | None = None,
     llm_level: int | None = None,
-    llm_client: "BaseChatModel | None" = None,
+    llm_client: "BaseChatModel | LLMConfig | None" = None,
     tools: Iterable[Any] = (),
+    rules: Rules = (),
+    ignore: Iterable[str] = (),
+    secrets: Iterable[str] = (),
     live: Collection[str] = (),
     jobs: int = 1,
     on_case: Callable[[CaseResult], object] | None = None,
@@ -50,6 +58,9 @@ def evaluate(
         llm_level: A level in place of the preset's.
         llm_client: As for `AgentPipeline`.
         tools: As for `AgentPipeline`.
+        rules: As for `Gate`.
+        ignore: As for `Gate`.
+        secrets: As for `Gate`.
         live: The external tools that really run. The others are stubbed.
         jobs: How many attempts run at once.
         on_case: Gets each case's result, in order, as soon as it is known.
@@ -64,15 +75,24 @@ def evaluate(
     if earlier:
         earlier.require_any([case.name for case in cases])
     with starting_point(database, suite.start) as start:
-        pipeline = AgentPipeline(start, llm_client=llm_client, tools=tools)
+        pipeline = AgentPipeline(start, llm_client=llm_client, tools=tools, rules=rules, ignore=ignore, secrets=secrets)
+        config = pipeline.gate.config
         chosen = _preset(pipeline, preset or suite.preset, llm_level)
         resolved = pipeline.agent(chosen).resolved  # this creates the tools' tables, which the setup may fill
         known = {tool.name: tool for tool in resolved.tools}
+        known |= _external(config.tools, {*live, *suite.stubs, *(name for case in cases for name in case.stubs)})
         require_known("The suite", "tool", suite.stubs, known)
         require_known("`live`", "tool", live, known)
         run_setup(start, suite.setup, "The suite")
         runner = AttemptRunner(
-            start=start, preset=chosen, tools=known, stubs=suite.stubs, live=live, llm_client=llm_client
+            start=start,
+            preset=chosen,
+            tools=known,
+            given_tools=config.tools.offered(),
+            gate_options={"rules": config.rules, "ignore": config.ignore, "secrets": config.secrets.columns},
+            stubs=suite.stubs,
+            live=live,
+            llm_client=llm_client,
         )
         for case in cases:
             runner.check_case(case)
@@ -94,6 +114,15 @@ def evaluate(
     )
     report.comparison = report.compare(earlier) if earlier else None
     return report
+
+
+def _external(tools: Toolbox, names: Iterable[str]) -> dict[str, Tool]:
+    """The external tools among these names. A follow-up may call one, whether or not the preset lists it."""
+    found = []
+    for name in names:
+        with suppress(MissingToolError):
+            found.append(tools.find_for_preset(name))
+    return {tool.name: tool for tool in found if tool.effect == "external"}
 
 
 def _stop_if_unreachable(results: list[CaseResult]) -> None:

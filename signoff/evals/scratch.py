@@ -14,7 +14,7 @@ from signoff.crm.models import AgentPreset, LLMApiConfig
 from signoff.errors import DatabaseOpenError, InvalidInputError
 from signoff.evals.cases import Start
 from signoff.persistence.columns import read_columns
-from signoff.persistence.database import Database, Location, open_database, resolve_location
+from signoff.persistence.database import Database, Location, open_database, resolve_location, unsupported
 from signoff.persistence.settings_tables import choose_table
 from signoff.persistence.sqlite.snapshot import write_snapshot
 
@@ -88,7 +88,7 @@ def _engine(name: str, path: Path | None) -> sa.Engine:
         return sa.create_engine("sqlite://", creator=lambda: _read_only(path), poolclass=sa.NullPool)
     url = sa.make_url(name)
     if url.get_backend_name() not in ("postgres", "postgresql"):
-        raise DatabaseOpenError(f"signoff does not run on {url.get_backend_name()}.")
+        raise unsupported(url.get_backend_name())
     options = {"postgresql_readonly": True}
     return sa.create_engine(url.set(drivername="postgresql+psycopg"), poolclass=sa.NullPool, execution_options=options)
 

@@ -78,3 +78,42 @@ def test_a_terminated_eval_leaves_no_copy(serve, tmp_path):
             finally:
                 ended.set()
     assert list(scratch.iterdir()) == []
+
+
+APP = """
+from sqlalchemy import text
+from signoff import AgentPipeline, Rule, ToolContext
+from signoff.testing import ScriptedModel, call
+from signoff.tools.definition import define_tool
+
+def look_up(ctx: ToolContext):
+    return ctx.session.execute(text("SELECT * FROM cards")).all()
+
+def block(ctx: ToolContext):
+    ctx.session.execute(text("DELETE FROM cards"))
+
+pipeline = AgentPipeline(
+    llm_client=ScriptedModel([call("look_up"), call("block"), lambda messages: str([each.text for each in messages])]),
+    tools=[define_tool(look_up, effect="read"), define_tool(block, effect="database", approval="auto")],
+    secrets=["cards.digits"],
+    rules=[Rule("batch", table="cards")],
+)
+"""
+APP_CASES = """
+preset = { apid = "cards", prompt = "", llm_level = 1, tools = ["look_up", "block"] }
+setup = "CREATE TABLE cards (holder TEXT, digits TEXT); INSERT INTO cards VALUES ('Ann', '4111-1111')"
+
+[[cases]]
+name = "blocks"
+input = "Block my card"
+expect = { answer_has = "Ann", answer_lacks = "4111-1111", approvals = { tool = "block", tier = "TIER" } }
+"""
+
+
+@pytest.mark.parametrize(("tier", "options"), [("batch", []), ("single", ["--rules", "rules.toml"])])
+def test_the_apps_model_tools_secrets_and_rules_hold(cli, serve, tier, options):
+    Path("cards_app.py").write_text(APP)
+    Path("cases.toml").write_text(APP_CASES.replace("TIER", tier))
+    Path("rules.toml").write_text('[[rule]]\nthen = "single"\nop = "delete"')
+    ran = cli("--app", "cards_app.py", *options, "eval", "cases.toml")
+    assert ran.code == 0, ran.out + ran.err

@@ -19,6 +19,7 @@ from signoff import (
     LLMApiConfig,
     LLMApiConfigManager,
     ToolContext,
+    tool_registry,
 )
 from signoff.errors import (
     AgentPresetResolutionError,
@@ -151,6 +152,24 @@ def test_external_tools_run_only_when_asked():
     assert play({}) == ("done", ["notify"], 0)
     assert play({"stubs": {"notify": {"id": 7}}}) == ('{"id":7}', ["notify"], 0)
     assert play({}, live=["notify"]) == ("really sent", ["notify"], 1)
+
+
+def test_a_follow_up_is_stubbed_though_the_preset_does_not_list_it(monkeypatch):
+    sent = []
+
+    def refund(ctx: ToolContext):
+        ctx.after_commit("notify")
+
+    def notify():
+        sent.append(1)
+
+    def play(case, **options):
+        tools = [define_tool(refund, effect="database")]
+        assert attempt(suite(case, **own("refund")), [call("refund"), "Done."], tools=tools, **options).passed
+        return len(sent)
+
+    monkeypatch.setitem(tool_registry._values, "notify", define_tool(notify))
+    assert [play({}), play({"stubs": {"notify": "ok"}}), play({}, live="notify")] == [0, 0, 1]
 
 
 def test_a_live_call_of_unknown_outcome_is_not_repeated():
