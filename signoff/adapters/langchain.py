@@ -17,8 +17,8 @@ from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from signoff.adapters import messages as reading
-from signoff.adapters.replies import ModelCall, offered_tools
+from signoff.adapters import reading
+from signoff.adapters.rounds import ModelCall, offered_tools
 from signoff.adapters.steps import Step
 from signoff.encoding import dumps
 from signoff.gate.gate import Gate

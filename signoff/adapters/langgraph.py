@@ -12,8 +12,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from signoff.adapters import messages as reading
-from signoff.adapters.replies import offered_tools
+from signoff.adapters import reading
+from signoff.adapters.rounds import offered_tools
 from signoff.adapters.steps import Step
 from signoff.errors import InvalidInputError
 from signoff.gate.gate import Gate

@@ -25,7 +25,7 @@ from pydantic_ai.messages import BinaryContent, ImageUrl, ToolReturn
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from signoff.adapters.pydantic_rounds import INBOX, Arrival, Paused, close_answered, last_reply, settle
-from signoff.adapters.replies import Replies, offered_tools
+from signoff.adapters.rounds import Rounds, offered_tools
 from signoff.encoding import loads
 from signoff.gate.gate import Gate
 from signoff.gate.records import Result
@@ -73,7 +73,7 @@ class SignoffToolset(AbstractToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         reply, results = last_reply(ctx.messages)
         if reply and results:
-            await off_loop(close_answered, Replies(self.gate), reply, results)
+            await off_loop(close_answered, Rounds(self.gate), reply, results)
         return {
             name: ToolsetTool(
                 toolset=self,
@@ -94,12 +94,12 @@ class SignoffToolset(AbstractToolset[Any]):
     ) -> Any:
         call_id = ctx.tool_call_id or ""
         if (arrival := self._arrivals.get(call_id)) and (by := getattr(ctx, "_answered_by", None)):
-            self._arrivals[call_id] = arrival._replace(given={"by": by, **arrival.given})
+            self._arrivals[call_id] = arrival._replace(metadata={"by": by, **arrival.metadata})
         async with self._lock:
             if self._arrivals:
                 arrivals, self._arrivals, self._outcomes = self._arrivals, {}, {}
-                replies = Replies(self.gate, *watch_task())
-                self._outcomes = await off_loop(settle, replies, ctx, arrivals, self._pause_before_auto)
+                rounds = Rounds(self.gate, *watch_task())
+                self._outcomes = await off_loop(settle, rounds, ctx, arrivals, self._pause_before_auto)
         outcome = self._outcomes.get(call_id)
         if outcome is None:
             raise ToolFailed(f"{name} was not run, because the gate did not get it as a call of the model's reply.")
@@ -108,8 +108,8 @@ class SignoffToolset(AbstractToolset[Any]):
         return _returned(outcome)
 
     def _arrive(self, name: str, ctx: RunContext[Any], /, **args: Any) -> None:
-        given = ctx.tool_call_metadata if isinstance(ctx.tool_call_metadata, dict) else {}
-        self._arrivals[ctx.tool_call_id or ""] = Arrival(name, args, ctx.tool_call_approved, given)
+        metadata = ctx.tool_call_metadata if isinstance(ctx.tool_call_metadata, dict) else {}
+        self._arrivals[ctx.tool_call_id or ""] = Arrival(name, args, ctx.tool_call_approved, metadata)
 
 
 class _AnyArguments:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from pydantic_ai import RunContext
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
 
-from signoff.adapters import store as rows
-from signoff.adapters.replies import ModelCall, NewRound, Replies
+from signoff.adapters import lookup
+from signoff.adapters.rounds import ModelCall, NewRound, Rounds
 from signoff.encoding import dumps, loads
 from signoff.errors import ApprovalClosedError, InvalidInputError
 from signoff.gate.approvals.answers import decided_nothing, interrupt_payload, is_first_question
@@ -32,8 +32,8 @@ class Arrival(NamedTuple):
     """The model's, or the app's `override_args`."""
     resumed: bool
     """Whether the app answered it with an approval."""
-    given: Mapping[str, Any]
-    """The metadata of that answer."""
+    metadata: Mapping[str, Any]
+    """What came with that answer."""
 
 
 class Paused(NamedTuple):
@@ -43,12 +43,12 @@ class Paused(NamedTuple):
 
 
 def name_of(reply: ModelResponse) -> str:
-    """The same in every run that has the reply in its history, which `ctx.run_id` is not."""
+    """An id for the reply. Unlike `ctx.run_id`, it is the same in every run that has the reply in its history."""
     return fingerprint([reply.run_id, reply.timestamp.astimezone(UTC).isoformat()])
 
 
 def last_reply(messages: Sequence[ModelMessage]) -> tuple[ModelResponse | None, list[ToolReturnPart]]:
-    """With the results that follow it."""
+    """The model's last reply, and the tool results that follow it."""
     results: list[ToolReturnPart] = []
     for message in reversed(messages):
         if isinstance(message, ModelResponse):
@@ -58,7 +58,7 @@ def last_reply(messages: Sequence[ModelMessage]) -> tuple[ModelResponse | None, 
 
 
 def settle(
-    replies: Replies, ctx: RunContext[Any], arrivals: Mapping[str, Arrival], pause_before_auto: bool
+    rounds: Rounds, ctx: RunContext[Any], arrivals: Mapping[str, Arrival], pause_before_auto: bool
 ) -> dict[str, Result | Paused]:
     """Take the round of these calls as far as it can go, and say by call id where each stands."""
     reply = last_reply(ctx.messages)[0]
@@ -70,46 +70,46 @@ def settle(
         return dict.fromkeys(arrivals, Result.failure("", "not_run", why))
     resumed = any(arrival.resumed for arrival in arrivals.values())
     saved, note = resumed or reply.run_id != ctx.run_id, None
-    for stored, round in _rounds_of(replies, reply):
+    for stored, round in _rounds_of(rounds, reply):
         if any(call.id in arrivals for call in round.calls.values()):
             if resumed:
                 _deny(
-                    replies, stored, round, {call.id: None for call in round.calls.values() if call.id not in arrivals}
+                    rounds, stored, round, {call.id: None for call in round.calls.values() if call.id not in arrivals}
                 )
-                note = _approve(replies, stored, round, parts, arrivals)
-            round = replies.go_on(stored)
+                note = _approve(rounds, stored, round, parts, arrivals)
+            round = rounds.go_on(stored)
             if round.unanswered and reply.run_id != ctx.run_id and ctx.prompt is not None:
-                replies.cancel(stored)  # the user has sent a new message
-                round = replies.load(stored)
+                rounds.cancel(stored)  # the user has sent a new message
+                round = rounds.load(stored)
             return _outcomes(round, note)
-    new = _new_round(replies, ctx, reply, parts, arrivals)
+    new = _new_round(rounds, ctx, reply, parts, arrivals)
     if new.only_reads:
-        return _outcomes(new.read(replies.loop))
+        return _outcomes(new.read(rounds.loop))
     if pause_before_auto and not saved and new.writes_unasked:
         return {call_id: Paused({"signoff": "save", "description": _SAVE_FIRST}) for call_id in arrivals}
     # An answer that came before the round's approvals were opened must not count for them when it is sent again.
-    return _outcomes(replies.request(new, Origin(name_of(reply), must_name=resumed)))
+    return _outcomes(rounds.request(new, Origin(name_of(reply), must_name=resumed)))
 
 
-def close_answered(replies: Replies, reply: ModelResponse, results: Sequence[ToolReturnPart]) -> None:
+def close_answered(rounds: Rounds, reply: ModelResponse, results: Sequence[ToolReturnPart]) -> None:
     """Close the rounds whose calls got their results without us: from a denial, or from a repair of the history."""
     by_id = {result.tool_call_id: result for result in results}
-    for stored, round in _rounds_of(replies, reply):
+    for stored, round in _rounds_of(rounds, reply):
         if all(call.id in by_id for call in round.calls.values()):
-            _deny(replies, stored, round, {id: result for id, result in by_id.items() if result.outcome == "denied"})
+            _deny(rounds, stored, round, {id: result for id, result in by_id.items() if result.outcome == "denied"})
             if round.unanswered:
-                replies.cancel(stored)
+                rounds.cancel(stored)
 
 
-def _rounds_of(replies: Replies, reply: ModelResponse) -> list[tuple[rows.StoredReply, Round]]:
-    """A reply has a round for each toolset that it calls."""
-    with replies.gate.database.read() as sql:
-        found = rows.of_conversation(sql, name_of(reply))
-    return [(stored, replies.load(stored)) for stored in found]
+def _rounds_of(rounds: Rounds, reply: ModelResponse) -> list[tuple[lookup.RoundRow, Round]]:
+    """The reply's stored rounds: one for each toolset that it calls."""
+    with rounds.gate.database.read() as sql:
+        found = lookup.of_conversation(sql, name_of(reply))
+    return [(stored, rounds.load(stored)) for stored in found]
 
 
 def _new_round(
-    replies: Replies,
+    rounds: Rounds,
     ctx: RunContext[Any],
     reply: ModelResponse,
     parts: Sequence[ToolCallPart],
@@ -119,7 +119,7 @@ def _new_round(
     earlier: list[Requester] = []  # a run goes on acting for whoever began it
     for message in reversed(ctx.messages):
         if isinstance(message, ModelResponse):
-            earlier = earlier or [stored.requester for stored, _ in _rounds_of(replies, message)]
+            earlier = earlier or [stored.requester for stored, _ in _rounds_of(rounds, message)]
         elif prompts := [part.content for part in message.parts if isinstance(part, UserPromptPart)]:
             pieces = [prompts[-1]] if isinstance(prompts[-1], str) else prompts[-1]
             request = "\n".join(piece for piece in pieces if isinstance(piece, str))
@@ -130,9 +130,9 @@ def _new_round(
         as_written = part.args if isinstance(part.args, str) and not _is_edit(part, arrival) else None
         calls.append(ModelCall(part.tool_call_id, arrival.tool, as_written or dumps(arrival.args)))
     user = {"user": ctx.user_id} if ctx.user_id else {}
-    requester = earlier[0] if earlier else replies.requester(ctx.deps, ctx.metadata, user)
+    requester = earlier[0] if earlier else rounds.requester(ctx.deps, ctx.metadata, user)
     key = fingerprint([name_of(reply), reply.tool_calls.index(parts[0])])
-    return NewRound(replies.gate, key, calls, requester, request)
+    return NewRound(rounds.gate, key, calls, requester, request)
 
 
 def _is_edit(part: ToolCallPart, arrival: Arrival) -> bool:
@@ -145,32 +145,30 @@ def _is_edit(part: ToolCallPart, arrival: Arrival) -> bool:
 
 
 def _approve(
-    replies: Replies,
-    stored: rows.StoredReply,
+    rounds: Rounds,
+    stored: lookup.RoundRow,
     round: Round,
     parts: Sequence[ToolCallPart],
     arrivals: Mapping[str, Arrival],
 ) -> str | None:
     """Record the app's approvals, or return why they decide nothing."""
-    asked, decisions = replies.asked(stored), []
+    asked, decisions = rounds.asked(stored), []
     by_id = {part.tool_call_id: part for part in parts}
     for approval in (each.approval for each in round.open_approvals):
         arrival = arrivals.get(approval.call_id)
-        if arrival is None or not arrival.resumed or arrival.given.get("signoff") == INBOX["signoff"]:
+        if arrival is None or not arrival.resumed or arrival.metadata.get("signoff") == INBOX["signoff"]:
             continue
-        if arrival.given.get("id") != approval.id and (
-            "id" in arrival.given or stored.must_name or not is_first_question(asked)
+        if arrival.metadata.get("id") != approval.id and (
+            "id" in arrival.metadata or stored.must_name or not is_first_question(asked)
         ):
             return decided_nothing('It may be a repeat of an earlier one. Give it this request\'s "id" as metadata.')
         edit = {"type": "edit", "args": arrival.args} if _is_edit(by_id[approval.call_id], arrival) else {}
-        who = {name: arrival.given[name] for name in ("by", "roles") if name in arrival.given}
+        who = {name: arrival.metadata[name] for name in ("by", "roles") if name in arrival.metadata}
         decisions.append({"type": "approve", "id": approval.id, **who, **edit})
-    return replies.decide(decisions, asked)
+    return rounds.decide(decisions, asked)
 
 
-def _deny(
-    replies: Replies, stored: rows.StoredReply, round: Round, denied: Mapping[str, ToolReturnPart | None]
-) -> None:
+def _deny(rounds: Rounds, stored: lookup.RoundRow, round: Round, denied: Mapping[str, ToolReturnPart | None]) -> None:
     """Make sure that these calls never run, since the model is told that they did not."""
     decisions, must_cancel = [], False
     for call in (call for call in round.calls.values() if call.id in denied):
@@ -187,11 +185,11 @@ def _deny(
         else:
             must_cancel |= not (call.result or round.rejection(call))
     # A denial carries no roles, so an approval that asks for one is withdrawn in place of being rejected.
-    if replies.decide(decisions, replies.asked(stored) if decisions else ()) or must_cancel:
-        replies.cancel(stored)
-        after = replies.load(stored)
+    if rounds.decide(decisions, rounds.asked(stored) if decisions else ()) or must_cancel:
+        rounds.cancel(stored)
+        after = rounds.load(stored)
         if any(call.id in denied and call.result and call.result.error is None for call in after.calls.values()):
-            _deny(replies, stored, after, denied)  # another process has just committed it, so this raises
+            _deny(rounds, stored, after, denied)  # another process has just committed it, so this raises
 
 
 def _outcomes(round: Round, note: str | None = None) -> dict[str, Result | Paused]:

@@ -14,8 +14,8 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_callback_manager_for_config
 from langgraph.types import interrupt
 
-from signoff.adapters import messages as reading, store as rows
-from signoff.adapters.replies import ModelCall, NewRound, Replies, digest_of
+from signoff.adapters import lookup, reading
+from signoff.adapters.rounds import ModelCall, NewRound, Rounds, digest_of
 from signoff.errors import InvalidInputError
 from signoff.gate.approvals.answers import ANSWER_SCHEMA, interrupt_payload
 from signoff.gate.gate import Gate
@@ -32,7 +32,7 @@ _NO_RESULT = Result.failure("", "no_result", "The conversation went on before th
 
 
 class Step:
-    """Its methods block, so an async graph gives what `watch_task` returns and calls them on another thread."""
+    """One run of a node that calls the gate's tools or the model. Its methods block, as those of `Rounds` do."""
 
     def __init__(
         self,
@@ -43,20 +43,20 @@ class Step:
         cancelled: Callable[[], bool] = bool,
     ) -> None:
         self._database, self._tools, self._config = gate.database, tools, config
-        self._replies, self._task = Replies(gate, loop, cancelled), Task(config, loop)
+        self._rounds, self._task = Rounds(gate, loop, cancelled), Task(config, loop)
         self._conversation = fingerprint(self._task.thread_id)
 
     def results(self, messages: Sequence[BaseMessage], index: int, calls: Sequence[ModelCall]) -> list[ToolMessage]:
         """The results of these calls of the reply at `index`. While an approval is open, it pauses the graph."""
         key, note = reading.key_of(self._task.thread_id, messages, index), None
-        if stored := self._replies.find(key):
+        if stored := self._rounds.find(key):
             if stored.digest != digest_of(calls):
                 raise InvalidInputError(
                     "The reply's calls were changed after the gate had taken them. Nothing was changed.",
                     hint='Answer with the decision "edit", or put a reply with a new id in its place.',
                 )
             note = self._take_answer(stored)
-            round = self._replies.go_on(stored)
+            round = self._rounds.go_on(stored)
         else:
             round = self._begin(key, messages, index, calls)
         if round.unanswered:
@@ -72,7 +72,7 @@ class Step:
         if not task.has_checkpointer:
             return
         with self._database.read() as sql:
-            left = rows.unfinished(sql, self._conversation, task.checkpoint)
+            left = lookup.unfinished(sql, self._conversation, task.checkpoint)
         if not left:
             return
         # An agent with another checkpointer may use the same thread id, so each round must prove to be this thread's.
@@ -80,7 +80,7 @@ class Step:
         for stored in left:
             never_saved = task.saves_on_exit and stored.requester.tenant == self._given_requester().tenant
             if stored.key in seen or never_saved or task.has_checkpoint(stored.checkpoint):
-                self._replies.cancel(stored)
+                self._rounds.cancel(stored)
 
     def for_model(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         """Close what was abandoned, and return the messages with a result for each call that this left without one."""
@@ -91,26 +91,26 @@ class Step:
             if isinstance(reply, AIMessage) and reply.id and any(c["name"] in self._tools for c in reply.tool_calls):
                 end = reading.end_of_results(messages, index)
                 if end - index - 1 < len(reply.tool_calls):
-                    stored = self._replies.find(reading.key_of(self._task.thread_id, messages, index))
-                    known = {c.id: c.result for c in self._replies.load(stored).calls.values()} if stored else {}
+                    stored = self._rounds.find(reading.key_of(self._task.thread_id, messages, index))
+                    known = {c.id: c.result for c in self._rounds.load(stored).calls.values()} if stored else {}
                     whole[end:end] = [_message(c, known.get(c.id)) for c in reading.unanswered(messages, index)]
         return whole
 
     def _begin(self, key: str, messages: Sequence[BaseMessage], index: int, calls: Sequence[ModelCall]) -> Round:
         task, start = self._task, reading.turn_start(messages)
         with self._database.read() as sql:
-            latest = rows.latest(sql, self._conversation)
+            latest = lookup.latest(sql, self._conversation)
         # A run goes on acting for whoever began it, whatever config it is resumed with.
         same_run = latest and latest.key in reading.keys_of(task.thread_id, messages, start)
         requester = latest.requester if latest and same_run else self._given_requester()
-        new = NewRound(self._replies.gate, key, calls, requester, reading.request_text(messages))
+        new = NewRound(self._rounds.gate, key, calls, requester, reading.request_text(messages))
         if latest:
             self.close_abandoned(messages[:index])
         if new.only_reads:
-            return new.read(self._replies.loop)
+            return new.read(self._rounds.loop)
         self._require_saved(new)
         must_name = task.follows_an_answer or (latest is not None and self._run_has_asked(messages, start))
-        return self._replies.request(new, Origin(self._conversation, task.checkpoint, must_name))
+        return self._rounds.request(new, Origin(self._conversation, task.checkpoint, must_name))
 
     def _require_saved(self, new: NewRound) -> None:
         names = ", ".join(dict.fromkeys(call.tool for call in new.round.calls.values()))
@@ -134,19 +134,19 @@ class Step:
             )
 
     def _run_has_asked(self, messages: Sequence[BaseMessage], start: int) -> bool:
-        """Whether the thread has had a question since its last input. Without proof of new input, it has."""
+        """Whether the thread has had an approval since its last input. If that cannot be told, it is taken to have."""
         with self._database.read() as sql:
-            asked = rows.last_asked(sql, self._conversation)
+            asked = lookup.last_asked(sql, self._conversation)
         if asked is None:
             return False
         if not self._task.saves_on_exit and (last_input := self._task.last_input()):
             return last_input <= asked.checkpoint
         return asked.key not in reading.keys_of(self._task.thread_id, messages[:start])
 
-    def _take_answer(self, stored: rows.StoredReply) -> str | None:
+    def _take_answer(self, stored: lookup.RoundRow) -> str | None:
         """Record the answer that resumed the graph, and return why it decides nothing if it does not."""
         given = self._task.resume()
-        if given is None or not (asked := self._replies.asked(stored)):
+        if given is None or not (asked := self._rounds.asked(stored)):
             return None
         if all(approval.state != "open" for approval in asked):
             # One of the graph's own tools may have paused this step since, and then the answer is for that tool.
@@ -155,10 +155,10 @@ class Step:
                 self._task.resume(take=True)
             return None
         self._task.resume(take=True)
-        return self._replies.answer(given.value, asked, must_name=stored.must_name and not given.by_interrupt_id)
+        return self._rounds.answer(given.value, asked, must_name=stored.must_name and not given.by_interrupt_id)
 
     def _given_requester(self) -> Requester:
-        return self._replies.requester(self._task.context, self._task.settings)
+        return self._rounds.requester(self._task.context, self._task.settings)
 
     def _report(self, call: ModelCall, message: ToolMessage) -> ToolMessage:
         """Tell LangChain's callbacks of a call once it has its result, so that traces and event streams show it."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from signoff.adapters.replies import ModelCall
+from signoff.adapters.rounds import ModelCall
 from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
 from signoff.identifiers import fingerprint, new_id
@@ -44,10 +44,13 @@ def keys_of(thread_id: str, messages: Sequence[BaseMessage], start: int = 0) -> 
         seen[message.id] += 1
 
 
-def _key(thread_id: str, reply_id: str, namesakes: int) -> str:
-    """Some servers repeat their ids, hence `namesakes`. Approvers see the key, so it starts with the thread."""
+def _key(thread_id: str, reply_id: str, repeats: int) -> str:
+    """`repeats` counts the earlier messages with this id, since some servers reuse ids.
+
+    Approvers see the key, so it starts with the thread.
+    """
     label = "".join(filter(str.isprintable, thread_id[:100]))
-    return f"{label}:{fingerprint([thread_id, reply_id, namesakes])[:24]}"
+    return f"{label}:{fingerprint([thread_id, reply_id, repeats])[:24]}"
 
 
 def end_of_results(messages: Sequence[BaseMessage], index: int) -> int:

@@ -14,8 +14,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from signoff import limits
-from signoff.adapters import store as rows
-from signoff.adapters.store import StoredReply
+from signoff.adapters import lookup
+from signoff.adapters.lookup import RoundRow
 from signoff.approvals import Approval
 from signoff.encoding import clean, loads
 from signoff.errors import AgentPipelineError, InvalidInputError, LimitExceededError
@@ -101,23 +101,26 @@ class NewRound:
         return self._planner.plan()
 
 
-class Replies:
-    """One step of an agent at the gate. Its methods block, so an async agent gives what `watch_task` returns."""
+class Rounds:
+    """Finds, requests, answers and cancels the rounds of an agent's replies.
+
+    Its methods block. An async agent calls them on another thread, and passes the two values from `watch_task`.
+    """
 
     def __init__(
         self, gate: Gate, loop: asyncio.AbstractEventLoop | None = None, cancelled: Callable[[], bool] = bool
     ) -> None:
         self.gate, self.loop, self._cancelled = gate, loop, cancelled
 
-    def find(self, key: str) -> StoredReply | None:
+    def find(self, key: str) -> RoundRow | None:
         with self.gate.database.read() as sql:
-            return rows.find(sql, key)
+            return lookup.find(sql, key)
 
-    def load(self, stored: StoredReply) -> Round:
+    def load(self, stored: RoundRow) -> Round:
         with self.gate.database.read() as sql:
             return store.load(sql, stored.round_id)
 
-    def asked(self, stored: StoredReply) -> list[Approval]:
+    def asked(self, stored: RoundRow) -> list[Approval]:
         """Every approval that the round has had, oldest first."""
         with self.gate.database.read() as sql:
             return [each.approval for each in approvals.of_round(sql, stored.round_id)]
@@ -136,7 +139,7 @@ class Replies:
         assert stored
         return self.go_on(stored)
 
-    def go_on(self, stored: StoredReply) -> Round:
+    def go_on(self, stored: RoundRow) -> Round:
         return self._caller().go_on(stored.key, stored.requester.tenant)
 
     def answer(self, answer: Any, asked: Sequence[Approval], *, must_name: bool) -> str | None:
@@ -162,7 +165,7 @@ class Replies:
         named = {decision["id"] for decision in decisions}
         return self._record({"decisions": decisions}, [each for each in asked if each.id in named], must_name=True)
 
-    def cancel(self, stored: StoredReply) -> None:
+    def cancel(self, stored: RoundRow) -> None:
         self.gate.cancel(stored.key, stored.requester.tenant)
 
     def _record(self, answer: Any, shown: Sequence[Approval], *, must_name: bool) -> str | None:
@@ -189,12 +192,12 @@ def offered_tools(gate: Gate) -> dict[str, Tool]:
 
 
 def digest_of(calls: Iterable[ModelCall]) -> str:
-    """What a reply must still ask for when its step runs again."""
+    """A digest of the tools and arguments, which must be the same when the reply's step runs again."""
     return fingerprint([(call.tool, _parsed(call.arguments)) for call in calls])
 
 
 def _parsed(arguments: str) -> Any:
-    """A checkpointer may store an object's keys in another order."""
+    """The arguments with their keys sorted, since a checkpointer may store them in another order."""
     with suppress(ValueError, RecursionError):
         return _ordered(loads(arguments))
     return arguments
