@@ -29,7 +29,7 @@ class Deadline:
         self.thread = threading.get_ident()
         outer = current_deadline.get()
         self.outer: tuple[Deadline, ...] = (outer, *outer.outer) if outer else ()
-        """Those of the tools that are waiting for this one, as when a tool runs an agent."""
+        """The deadlines of the tools that are waiting for this one, as when a tool runs an agent."""
         self.locked_seconds = 0.0
         """How long the tool's own statements have waited for locks."""
         self.abandoned = False
@@ -46,7 +46,7 @@ class Deadline:
 
     @contextmanager
     def applying(self) -> Iterator[None]:
-        """For work that is started in this block, with a copy of its context."""
+        """Make this the current deadline, for work that is started in this block with a copy of its context."""
         token = current_deadline.set(self)
         try:
             yield

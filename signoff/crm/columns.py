@@ -5,12 +5,14 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, JsonValue
-from sqlalchemy import JSON, Dialect, TypeDecorator
+from sqlalchemy import JSON, BigInteger, Dialect, Integer, TypeDecorator
 from sqlalchemy.orm import registry
 from sqlmodel import SQLModel
 from sqlmodel._compat import SQLModelConfig, finish_init
 
 from signoff.presets import plain
+
+BIG_INTEGER: Any = BigInteger().with_variant(Integer(), "sqlite")  # only an INTEGER key is numbered by SQLite
 
 
 class Row(SQLModel, registry=registry()):

@@ -4,15 +4,13 @@ from datetime import date
 from typing import Any
 
 from pydantic import JsonValue
-from sqlalchemy import JSON, BigInteger, Double, Integer
+from sqlalchemy import JSON, Double
 from sqlmodel import Field
 from sqlmodel._compat import SQLModelConfig
 
 from signoff import presets
-from signoff.crm.columns import Id, JsonObject, ListJSON, Row, SettingsJSON, Time, utc_now
+from signoff.crm.columns import BIG_INTEGER, Id, JsonObject, ListJSON, Row, SettingsJSON, Time, utc_now
 from signoff.presets import ApprovalSetting, Cost, Count, Level, Name, OutputSchema, PositiveCount, Text
-
-_ID: Any = BigInteger().with_variant(Integer(), "sqlite")  # only an INTEGER key is numbered by SQLite
 
 
 def _created() -> Any:
@@ -36,7 +34,7 @@ class Platform(Row, table=True):
 class Customer(Row, table=True):
     """A person, who may have accounts on several platforms."""
 
-    cid: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
+    cid: Id | None = Field(default=None, primary_key=True, sa_type=BIG_INTEGER)
     name: Text | None = None
     sex: Text | None = None
     birthdate: date | None = None
@@ -52,8 +50,8 @@ class Customer(Row, table=True):
 class Account(Row, table=True):
     """A customer's identity on one platform."""
 
-    aid: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
-    cid: Id = Field(foreign_key="customer.cid", sa_type=_ID)
+    aid: Id | None = Field(default=None, primary_key=True, sa_type=BIG_INTEGER)
+    cid: Id = Field(foreign_key="customer.cid", sa_type=BIG_INTEGER)
     pid: Text | None = Field(default=None, foreign_key="platform.pid")
     account: Text | None = None
     """The handle or address on that platform."""
@@ -69,8 +67,8 @@ class Account(Row, table=True):
 class AccountMapping(Row, table=True):
     """A further name of an account, such as an openid or a phone number."""
 
-    amid: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
-    aid: Id = Field(foreign_key="account.aid", sa_type=_ID)
+    amid: Id | None = Field(default=None, primary_key=True, sa_type=BIG_INTEGER)
+    aid: Id = Field(foreign_key="account.aid", sa_type=BIG_INTEGER)
     type: Text | None = None
     key: Text | None = None
 
@@ -80,7 +78,7 @@ class SessionMeta(Row, table=True):
 
     __tablename__ = "session_meta"
 
-    sid: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
+    sid: Id | None = Field(default=None, primary_key=True, sa_type=BIG_INTEGER)
     key: Text | None = Field(default=None, unique=True)
     """The conversation's name on its platform."""
     name: Text | None = None
@@ -91,8 +89,8 @@ class Message(Row, table=True):
     """One message of a conversation."""
 
     external_mid: Name = Field(primary_key=True)
-    sid: Id = Field(foreign_key="session_meta.sid", sa_type=_ID)
-    sender: Id = Field(foreign_key="account.aid", sa_type=_ID)
+    sid: Id = Field(foreign_key="session_meta.sid", sa_type=BIG_INTEGER)
+    sender: Id = Field(foreign_key="account.aid", sa_type=BIG_INTEGER)
     read: bool | None = None
     content: JsonValue = Field(sa_type=JSON, nullable=False)
     type: Text = "text"
@@ -104,7 +102,7 @@ class ChatHistory(Row, table=True):
 
     __tablename__ = "chat_history"
 
-    id: Id | None = Field(default=None, primary_key=True, sa_type=_ID)
+    id: Id | None = Field(default=None, primary_key=True, sa_type=BIG_INTEGER)
     name: Text
     content: JsonValue = Field(default_factory=list, sa_type=JSON, nullable=False)
 

@@ -31,7 +31,7 @@ def locate(engine: Engine) -> str:
 
 
 def remember(engine: Engine, location: str) -> None:
-    """For our own engine, whose connections carry settings that are no part of its location."""
+    """Record where our own engine leads. Asking it would give its connections' settings as part of the location."""
     _locations[engine] = location
 
 

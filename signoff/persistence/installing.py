@@ -26,7 +26,7 @@ class MissingPart(Exception):
 
 
 class Installing:
-    """The half of a `Database` that knows which parts it has."""
+    """The base of both kinds of `Database`. It installs parts, and remembers which are there."""
 
     location: str
     _installed: frozenset[str] = frozenset()

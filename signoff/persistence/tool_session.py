@@ -35,7 +35,7 @@ class ToolSession:
     missing_parts: set[str] = field(default_factory=set, compare=False)
     """The parts that a database tool asked for and the database lacks. See `installing`."""
     deadline: Deadline | None = field(default_factory=current_deadline.get, compare=False)
-    """The call's, for the threads that it starts."""
+    """The call's deadline, kept here for the threads that the tool starts."""
 
     @property
     def database(self) -> Database:

@@ -59,7 +59,7 @@ class ToolContext:
             raise InvalidInputError(message, hint="Do that work in this tool itself.")
         try:
             arguments = found.validate(parse_arguments(dumps(show(args))))
-        except InvalidInputError as error:  # as it stands, it would read as a fault in this tool's own arguments
+        except InvalidInputError as error:  # unwrapped, it would read as a fault in this tool's own arguments
             raise InvalidInputError(f"The follow-up {found.name} cannot take its arguments. {error}") from None
         self.queue(FollowUp(tool=found.name, args=arguments.shown))
 

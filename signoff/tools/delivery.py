@@ -1,7 +1,7 @@
 """Whether an external tool's exception leaves open that its request arrived.
 
 A refused connection means that nothing was sent, so the call simply failed. A timeout while waiting for the answer
-means nothing of the kind: the payment may well have been made, and a model that is told "it failed" will pay again.
+is different: the payment may well have been made, and a model that is told "it failed" will pay again.
 
 Libraries wrap these errors in their own, and so do tools, so the whole chain of causes is read. Classes go by name, so
 that httpx, requests, urllib3, aiohttp and the rest need not be imported.
@@ -28,7 +28,7 @@ _AT_ANY_TIME = {
 }
 _CONNECTING_FUNCTIONS = {"connect", "create_connection", "do_handshake", "sock_connect", "starttls", "login"}
 _GATEWAY_STATUSES = (502, 504)
-"""A proxy's word that it passed the request on, and got no proper answer."""
+"""These mean that a proxy passed the request on, and got no proper answer."""
 
 
 def may_have_arrived(error: BaseException) -> bool:
@@ -45,7 +45,7 @@ def _judge(error: BaseException, *, connecting: bool, seen: set[int]) -> bool:
         return True
     frames = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
     connecting = connecting or bool(names & _WHILE_CONNECTING or frames & _CONNECTING_FUNCTIONS)
-    # A wrapper such as openai's timeout may stand for either kind, so the network error that it wraps speaks for it.
+    # A wrapper such as openai's timeout may stand for either kind, so the network error inside it is judged instead.
     wrapped = (error.__cause__, *error.args)
     if names & _AT_ANY_TIME and not connecting and not any(map(_is_network_error, wrapped)):
         return True

@@ -24,7 +24,7 @@ _LASTING = {"UnsupportedProtocol", "LocalProtocolError", "SSLError", "SSLCertVer
 
 
 class ReportedFailure(Exception):
-    """A tool's failure in the words that it chose for the model."""
+    """A failure whose message the tool wrote for the model. It is passed on without the exception's name."""
 
 
 def is_transient(error: BaseException) -> bool:

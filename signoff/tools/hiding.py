@@ -1,4 +1,4 @@
-"""A tool's outcome as the model, the journal and the events may have it."""
+"""Masking the secrets in a tool's outcome, before the model, the journal or an event gets it."""
 
 import re
 from dataclasses import replace

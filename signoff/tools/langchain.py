@@ -88,7 +88,7 @@ def _parameters(tool: BaseTool) -> tuple[Parameters, dict[str, str] | None]:
 
 
 def _with_own_message(tool: BaseTool, parameters: Parameters) -> Parameters:
-    """The parameters, refusing arguments in the words of `handle_validation_error` if it has any."""
+    """The parameters, with the message of the tool's `handle_validation_error` for invalid arguments."""
     handler = tool.handle_validation_error
     if not handler or handler is True:
         return parameters

@@ -25,7 +25,7 @@ class ToolPolicy:
         """Whether the verdict needs a `Proposal`, and so for a database tool its rows."""
         if callable(approval):
             self.reads_proposal = "proposal" in inspect.signature(approval).parameters and "proposal" not in names
-            self._ask = _caller(approval, names, self.reads_proposal)
+            self._ask = _asker(approval, names, self.reads_proposal)
 
     def verdict(self, values: dict[str, Any], proposal: Proposal | None = None) -> ApprovalPolicy | Denial:
         try:
@@ -35,26 +35,30 @@ class ToolPolicy:
             return ApprovalPolicy("single")
 
 
-def _caller(policy: Callable[..., Any], names: Collection[str], reads_proposal: bool) -> _Ask:
-    """Pass the arguments by name if the function names them, else all in one dict."""
+def _asker(policy: Callable[..., Any], names: Collection[str], reads_proposal: bool) -> _Ask:
+    """How to call an approval function: with the tool's arguments by name if it names them, else with one dict.
+
+    For `refund(order_id, amount)`, `lambda amount: ...` gets the amount, and `lambda args: ...` gets both in a dict.
+    """
     if inspect.iscoroutinefunction(policy):
         raise InvalidInputError("An approval function cannot be async.", hint="Decide from what it is given.")
 
-    def extra(proposal: Proposal | None) -> dict[str, Any]:
+    def with_proposal(proposal: Proposal | None) -> dict[str, Any]:
         return {"proposal": proposal} if reads_proposal else {}
 
-    parameters = [p for p in inspect.signature(policy).parameters.values() if p.name not in extra(None)]
+    every = inspect.signature(policy).parameters.values()
+    parameters = [p for p in every if not (reads_proposal and p.name == "proposal")]
     named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     unknown = [p for p in named if p.name not in names and p.default is p.empty]
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
     if not unknown:
         wanted = {p.name for p in named}
         return lambda values, proposal: policy(
-            **{name: values[name] for name in values if takes_all or name in wanted}, **extra(proposal)
+            **{name: values[name] for name in values if takes_all or name in wanted}, **with_proposal(proposal)
         )
     alone = not takes_all and all(p.default is not p.empty for p in named[1:])
     if alone and unknown[0].kind is not unknown[0].KEYWORD_ONLY:
-        if reads_proposal:  # which may stand first
+        if reads_proposal:  # by keyword, since `proposal` may be its first parameter
             return lambda values, proposal: policy(**{unknown[0].name: values}, proposal=proposal)
         return lambda values, proposal: policy(values)
     raise InvalidInputError(

@@ -81,7 +81,7 @@ def test_catalogue_and_models_agree_with_the_migrations(bare_database):
     assert tables(database) - OUR_TABLES == {*Customer.metadata.tables, *shop_tables.metadata.tables}
     for name, part in PARTS.items():
         assert len(import_module(f"signoff.persistence.migrations.{name}").STEPS) == part.version
-    for table in shop_tables.OWN:
+    for table in set(shop_tables.metadata.sorted_tables) - {shop_tables.customer}:
         assert list(database.columns(table.name)[table.name]) == table.columns.keys()
 
 

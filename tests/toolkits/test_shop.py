@@ -358,7 +358,7 @@ def test_the_tables_exist_only_once_a_shop_tool_is_used(database):
     pipeline.call(AgentPreset(apid="crm", prompt="", llm_level=1, tools=["search_customers"]), "search_customers", {})
     assert shop_tables() == set()
     assert pipeline.call(shop_preset(), "list_orders", {}).tool_result.content == {"items": [], "next": None}
-    assert shop_tables() == {table.name for table in tables.OWN}
+    assert shop_tables() == tables.metadata.tables.keys() - {"customer"}
 
 
 def test_someone_elses_tables_are_left_alone(database):
@@ -372,7 +372,7 @@ def test_someone_elses_tables_are_left_alone(database):
 
 def test_seeding_again_changes_nothing_until_its_order_is_refunded(shop):
     def rows():
-        return [shop.sql(sa.select(table)) for table in (tables.customer, *tables.OWN)]
+        return [shop.sql(sa.select(table)) for table in tables.metadata.sorted_tables]
 
     before = rows()
     assert (seed_shop(shop.pipeline.database), rows()) == (shop.sample, before)

@@ -36,14 +36,14 @@ _FORMATS: dict[str, Format] = {
 }
 
 
-def bare(name: str) -> str:
+def plain_name(name: str) -> str:
     """A table's or column's name without the case, spaces and punctuation in which people's spellings differ."""
     return "".join(filter(str.isalnum, name.casefold()))
 
 
 def find_table(name: str) -> Shape:
     for table, model in TABLES.items():
-        if bare(name) in (bare(table), f"{bare(table)}s"):
+        if plain_name(name) in (plain_name(table), f"{plain_name(table)}s"):
             return shape_of(model)
     raise InvalidInputError(f"There is no table {name!r} to import or export.", hint=f"Use {', '.join(TABLES)}.")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from signoff.crm.files.cells import parse_text, parser, typed_parser
 from signoff.crm.files.dates import DateOrder, YearMissing
-from signoff.crm.files.formats import bare
+from signoff.crm.files.formats import plain_name
 from signoff.crm.files.layout import EXTRA, BadRow, Layout, Record
 from signoff.crm.managers.shape import Shape
 from signoff.errors import InvalidInputError
@@ -30,7 +30,7 @@ class Columns:
             if name not in shape.names and not (self._has_extra and _extra_key(name)):
                 raise InvalidInputError(f"{shape.table.name} has no column {name!r}.", hint=self._choices())
         self._renamed = {_spelling(heading): heading for heading in renamed}
-        self._targets: dict[str, str | None] = {bare(name): name for name in shape.names}
+        self._targets: dict[str, str | None] = {plain_name(name): name for name in shape.names}
         self._targets |= {_spelling(heading): name or None for heading, name in renamed.items()}
         self._unseen = {spelling for spelling in self._renamed if self._targets[spelling]}
 
@@ -100,7 +100,9 @@ class Columns:
             if not "".join(cells).strip():
                 continue
             # The header repeats on each page of a report, and with its byte order mark in concatenated files.
-            if cells == headings or (cells[0][:1] == "\ufeff" and [*map(bare, cells)] == [*map(bare, headings)]):
+            if cells == headings or (
+                cells[0][:1] == "\ufeff" and [*map(plain_name, cells)] == [*map(plain_name, headings)]
+            ):
                 continue
             if len(cells) < needed:
                 raise BadRow(number, f"It has {len(cells)} of the header's {width} cells. Complete or remove it.")
@@ -139,7 +141,7 @@ class Columns:
 
 def _spelling(heading: str) -> str:
     """What a heading is matched by. One with no letter or digit, such as `#`, must match exactly."""
-    return bare(heading) or heading.strip()
+    return plain_name(heading) or heading.strip()
 
 
 def _extra_key(target: str) -> str:

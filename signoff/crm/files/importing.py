@@ -57,8 +57,8 @@ def import_table(
     except InvalidInputError as error:
         where = f"{path.name}, {unit} {error.number}" if isinstance(error, BadRow) else path.name
         raise InvalidInputError(f"{where}: {error}", hint="Nothing was imported.") from None
-    if kind := search.CORPORA.get(shape.table.name):
-        search.catch_up(opened, kind, progress=partial(report, "Indexing"))  # or the next search would pay for it
+    if corpus := search.CORPORA.get(shape.table.name):
+        search.catch_up(opened, corpus, progress=partial(report, "Indexing"))  # or the next search would pay for it
     return counts
 
 

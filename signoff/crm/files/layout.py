@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from signoff.crm.files.formats import bare
+from signoff.crm.files.formats import plain_name
 from signoff.crm.managers.shape import Shape, Values
 from signoff.errors import InvalidInputError
 
@@ -51,7 +51,7 @@ class Layout:
 
     def keep(self, heading: str, at: int) -> None:
         """Keep a cell in `extra` under its own heading, numbered if that key is taken."""
-        key = heading = _TAGS if bare(heading) == _TAGS else heading.strip()
+        key = heading = _TAGS if plain_name(heading) == _TAGS else heading.strip()
         count = 1
         while key in self.kept and key != _TAGS:
             count += 1

@@ -12,7 +12,7 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from signoff.crm.files.csv_files import json_text
-from signoff.crm.files.formats import bare
+from signoff.crm.files.formats import plain_name
 from signoff.crm.files.header import HEADER_WITHIN, Columns
 from signoff.crm.files.layout import BadRow, Record
 from signoff.crm.managers.shape import Shape
@@ -53,13 +53,15 @@ def read(path: Path, columns: Columns, sheet: str | None, progress: Callable[[in
 
 
 def _choose(book: Any, columns: Columns, title: str | None) -> Any:
-    table = bare(columns.shape.table.name)
+    table = plain_name(columns.shape.table.name)
     if title is not None:
         sheets = [sheet for sheet in book.worksheets if sheet.title == title]
         if not sheets:
             raise InvalidInputError(f"It has no sheet {title!r}.", hint=f"Use one of {book.sheetnames}.")
     else:
-        sheets = [sheet for sheet in book.worksheets if bare(sheet.title) in (table, f"{table}s")] or book.worksheets
+        sheets = [
+            sheet for sheet in book.worksheets if plain_name(sheet.title) in (table, f"{table}s")
+        ] or book.worksheets
     sheets = [sheet for sheet in sheets if any(map(columns.score, _top(sheet)))]
     if not sheets:
         raise columns.no_header()

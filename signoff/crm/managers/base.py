@@ -131,13 +131,13 @@ class Manager(Generic[R]):
             rows = store.connection.execute(query, parameters).all()
         return [self._shape.instance(zip(self._shape.names, row, strict=True)) for row in rows]
 
-    def _search(self, kind: search.Corpus, query: search.Query, limit: int, after: str | None) -> Page[R]:
+    def _search(self, corpus: search.Corpus, query: search.Query, limit: int, after: str | None) -> Page[R]:
         check_limit(limit)
         start = None if after is None else numeric_position(after)
         database = self.database
-        search.catch_up(database, kind, leave=search.SMALL_BACKLOG)
+        search.catch_up(database, corpus, leave=search.SMALL_BACKLOG)
         with self._open() as store:
-            hits = search.find(database, store.connection, kind, query, after=start, limit=limit + 1)
+            hits = search.find(database, store.connection, corpus, query, after=start, limit=limit + 1)
             keys = page_of(hits, limit)
             rows = [store.get(key) for key in keys]
         return Page([self._row(values) for values in rows if values], keys.next)

@@ -22,13 +22,13 @@ _BATCH = 5_000
 
 
 def catch_up(
-    database: Database, kind: Corpus, *, leave: int = 0, progress: Callable[[int, int], None] | None = None
+    database: Database, corpus: Corpus, *, leave: int = 0, progress: Callable[[int, int], None] | None = None
 ) -> None:
     """Index the queued rows if there are more than `leave`, in short transactions that let other writers in."""
     tool = running_tool()
     if tool is not None and tool.writable:
         return
-    queue = kind.queue
+    queue = corpus.queue
     with database.read() as sql:
         [(first, last)] = sql.execute(f"SELECT (SELECT min(id) FROM {queue}), (SELECT max(id) FROM {queue})")
     if first is None or last - first < leave:
@@ -36,54 +36,56 @@ def catch_up(
     done = first - 1
     with suppress(DatabaseBusyError):  # the caller's session holds the write lock; `find` reads the queue instead
         while done < last:
-            done = copy_context().run(_index_batch, database, kind) or last
+            done = copy_context().run(_index_batch, database, corpus) or last
             if progress:
                 progress(min(done, last) - first + 1, last - first + 1)
 
 
-def _index_batch(database: Database, kind: Corpus) -> int | None:
+def _index_batch(database: Database, corpus: Corpus) -> int | None:
     """Index one batch. Returns the id of its last queue entry, or `None` if the queue was empty."""
     current_tool_session.set(None)  # lifts a read tool's read-only limit, for the index alone
     with database.engine.begin() as connection:
         database.lock_for_writing(connection)
-        entries = connection.exec_driver_sql(f"{_entries(kind)} LIMIT {_BATCH}").all()
+        entries = connection.exec_driver_sql(f"{_entries(corpus)} LIMIT {_BATCH}").all()
         if not entries:
             return None
-        positions = _positions(kind, entries)
-        documents = kind.documents(connection, list(positions))
-        _index(database).remove(connection, kind.name, list(positions))
-        _index(database).add(connection, kind.name, sorted((positions[k], k, text) for k, text in documents.items()))
+        positions = _positions(corpus, entries)
+        documents = corpus.documents(connection, list(positions))
+        _index(database).remove(connection, corpus.name, list(positions))
+        _index(database).add(connection, corpus.name, sorted((positions[k], k, text) for k, text in documents.items()))
         last = int(entries[-1][0])
         # One by one: on PostgreSQL an entry with a lower id may have been committed since these were read.
-        connection.execute(sa.text(f"DELETE FROM {kind.queue} WHERE id = :id"), [{"id": entry} for entry, _ in entries])
+        connection.execute(
+            sa.text(f"DELETE FROM {corpus.queue} WHERE id = :id"), [{"id": entry} for entry, _ in entries]
+        )
     return last
 
 
 def find(
-    database: Database, connection: sa.Connection, kind: Corpus, query: Query, *, after: int | None, limit: int
+    database: Database, connection: sa.Connection, corpus: Corpus, query: Query, *, after: int | None, limit: int
 ) -> list[tuple[int, Any]]:
     """The positions and keys of the first `limit` matches that come after the position `after`."""
     if not query:
         return []
     # The queue is read first: a row that someone indexes in between is then seen twice, rather than not at all.
-    queued = _positions(kind, connection.exec_driver_sql(_entries(kind)).all())
+    queued = _positions(corpus, connection.exec_driver_sql(_entries(corpus)).all())
     indexed = _index(database).match(
-        connection, kind.name, query, after=after, limit=limit + len(queued), descending=kind.newest_first
+        connection, corpus.name, query, after=after, limit=limit + len(queued), descending=corpus.newest_first
     )
     hits = [(position, key) for position, key in indexed if key not in queued]
-    keys = [k for k, at in queued.items() if after is None or (at < after if kind.newest_first else at > after)]
+    keys = [k for k, at in queued.items() if after is None or (at < after if corpus.newest_first else at > after)]
     for start in range(0, len(keys), _BATCH):
-        documents = kind.documents(connection, keys[start : start + _BATCH])
+        documents = corpus.documents(connection, keys[start : start + _BATCH])
         hits += [(queued[key], key) for key, document in documents.items() if query.matches(document)]
-    return sorted(hits, reverse=kind.newest_first)[:limit]
+    return sorted(hits, reverse=corpus.newest_first)[:limit]
 
 
-def _entries(kind: Corpus) -> str:
-    return f"SELECT id, row_key FROM {kind.queue} ORDER BY id"
+def _entries(corpus: Corpus) -> str:
+    return f"SELECT id, row_key FROM {corpus.queue} ORDER BY id"
 
 
-def _positions(kind: Corpus, entries: Any) -> dict[Any, int]:
-    return {key: entry if kind.newest_first else key for entry, key in entries}
+def _positions(corpus: Corpus, entries: Any) -> dict[Any, int]:
+    return {key: entry if corpus.newest_first else key for entry, key in entries}
 
 
 def _index(database: Database) -> Fts5Index | GinIndex:

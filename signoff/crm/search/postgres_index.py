@@ -22,18 +22,18 @@ _ANYTHING = "¶"
 class GinIndex:
     """For each corpus, one table of positions, keys and terms. Its methods are those of `Fts5Index`."""
 
-    def remove(self, connection: "Connection", kind: str, keys: Sequence[Any]) -> None:
-        connection.exec_driver_sql(f"DELETE FROM signoff_search_{kind} WHERE row_key = ANY(%s)", ([*keys],))
+    def remove(self, connection: "Connection", corpus: str, keys: Sequence[Any]) -> None:
+        connection.exec_driver_sql(f"DELETE FROM signoff_search_{corpus} WHERE row_key = ANY(%s)", ([*keys],))
 
-    def add(self, connection: "Connection", kind: str, documents: Sequence[tuple[int, Any, str]]) -> None:
+    def add(self, connection: "Connection", corpus: str, documents: Sequence[tuple[int, Any, str]]) -> None:
         if documents:
             connection.exec_driver_sql(
-                f"INSERT INTO signoff_search_{kind} VALUES (%s, %s, %s, array_to_tsvector(string_to_array(%s, ' ')))",
+                f"INSERT INTO signoff_search_{corpus} VALUES (%s, %s, %s, array_to_tsvector(string_to_array(%s, ' ')))",
                 [(position, key, f" {text} ", _lexemes(text)) for position, key, text in documents],
             )
 
     def match(
-        self, connection: "Connection", kind: str, query: "Query", *, after: int | None, limit: int, descending: bool
+        self, connection: "Connection", corpus: str, query: "Query", *, after: int | None, limit: int, descending: bool
     ) -> list[tuple[int, Any]]:
         wanted = [f"'{term[:_LEXEME_CHARS]}'" for phrase in query.phrases for term in phrase.split(" ")]
         wanted += [f"'{start[:_LEXEME_CHARS]}':*" for start in query.prefixes]
@@ -41,7 +41,7 @@ class GinIndex:
         tests = " AND ".join(["lexemes @@ %s::tsquery", *["strpos(terms, %s) > 0"] * len(texts)])
         values = (f"{' & '.join(wanted)} | '{_ANYTHING}'", *texts)
         beyond = "true" if after is None else f"position {'<' if descending else '>'} {after:d}"
-        rows = f"FROM signoff_search_{kind} WHERE {beyond}"
+        rows = f"FROM signoff_search_{corpus} WHERE {beyond}"
         order = f"ORDER BY position {'DESC' if descending else 'ASC'}"
         # A common word fills the page from the next few rows, and a rare one needs the index. The planner cannot tell
         # which is which, and would read the whole table in order.

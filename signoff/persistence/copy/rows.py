@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from signoff.errors import InvalidInputError
 from signoff.persistence.postgres.connection import Statements
@@ -35,6 +35,15 @@ _MEANINGS: dict[str, Callable[[str], Any]] = {
 }
 
 
+class _Column(NamedTuple):
+    """A column on the server: a row of `_COLUMNS`."""
+
+    name: str
+    type: str
+    computed: bool
+    sequence: str | None
+
+
 class TableCopy:
     """A table of the file, and the one on the server that takes its rows."""
 
@@ -44,14 +53,16 @@ class TableCopy:
         self.name, self.to = name, to
         self._source, self._target = source, target
         [(self.rows,)] = source.execute(f"SELECT count(*) FROM {quote(name)}")
-        on_server = {row[0].lower(): row for row in target.execute(_COLUMNS, (to,))}
-        self._columns = {}
+        on_server = {row[0].lower(): _Column(*row) for row in target.execute(_COLUMNS, (to,))}
+        self._columns: dict[str, _Column] = {}
+        """The server's column for each of the file's that is copied."""
         for row in source.execute(f"PRAGMA table_xinfo({quote(name)})"):
             if (column := on_server.get(renamed.get(row[1], row[1]).lower())) is None:
                 raise InvalidInputError(f"The table {to} on the server has no column {row[1]}.", hint="Add it there.")
-            if not column[2]:
+            if not column.computed:
                 self._columns[row[1]] = column
-        self._listed = ", ".join(quote(column[0]) for column in self._columns.values())
+        self._listed = ", ".join(quote(column.name) for column in self._columns.values())
+        self._types = [column.type for column in self._columns.values()]
         self._fingerprints: list[int] = []
 
     def send(self, advance: Callable[[int], None]) -> None:
@@ -60,7 +71,7 @@ class TableCopy:
         with self._target.connection.cursor().copy(f"COPY {self.to} ({self._listed}) FROM STDIN".encode()) as copy:
             while batch := rows.fetchmany(_ROWS_A_REPORT):
                 for row in batch:
-                    copy.write_row([_as_utc(value, kind[1]) for value, kind in zip(row, self._kinds, strict=True)])
+                    copy.write_row([_as_utc(value, kind) for value, kind in zip(row, self._types, strict=True)])
                     self._add(row, 1)
                 advance(len(batch))
         self._move_sequences()
@@ -69,7 +80,7 @@ class TableCopy:
         """Raise unless the server has as many rows, with the same values."""
         count = 0
         with self._target.connection.cursor().copy(f"COPY {self.to} ({self._listed}) TO STDOUT".encode()) as copy:
-            copy.set_types(["bytea" if kind[1] == "bytea" else "text" for kind in self._kinds])
+            copy.set_types(["bytea" if kind == "bytea" else "text" for kind in self._types])
             for count, row in enumerate(copy.rows(), 1):
                 self._add(row, -1)
                 if count % _ROWS_A_REPORT == 0:
@@ -83,14 +94,10 @@ class TableCopy:
                 hint="Make that table on the server first, with types that hold its values, or correct the values.",
             )
 
-    @property
-    def _kinds(self) -> Iterable[tuple[Any, ...]]:
-        return self._columns.values()
-
     def _add(self, row: Iterable[Any], sign: int) -> None:
         """Add the hashes of a row that is sent, and subtract those of one read back. Equal columns sum to zero."""
-        for position, (value, kind) in enumerate(zip(row, self._kinds, strict=True)):
-            self._fingerprints[position] += sign * hash(repr(_meaning(value, kind[1])))
+        for position, (value, kind) in enumerate(zip(row, self._types, strict=True)):
+            self._fingerprints[position] += sign * hash(repr(_meaning(value, kind)))
 
     def _move_sequences(self) -> None:
         # AUTOINCREMENT promises never to use a deleted row's number again.
@@ -98,7 +105,7 @@ class TableCopy:
         used = (
             counted and self._source.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (self.name,)).fetchall()
         )
-        for column, _, _, sequence in self._kinds:
+        for column, _, _, sequence in self._columns.values():
             if sequence:
                 self._target.execute(
                     f"SELECT setval(?, highest) FROM (SELECT greatest(max({quote(column)}), ?::bigint) AS highest "

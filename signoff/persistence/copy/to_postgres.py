@@ -98,7 +98,23 @@ class _Copy:
             copies.append(TableCopy(self._file, self._server, name, to or self._on_server(name) or "", columns))
         for table in savers:
             self._require_empty(table)
-        # Users' triggers did their work when the rows were first written. Ours fill the search queues.
+        total = sum(copy.rows for copy in copies)
+        self._send(copies, self._stage("Copying rows", total))
+        translator.finish()
+        advance = self._stage("Checking rows", total)
+        for copy in copies:
+            copy.check(advance)
+        rows = {copy.name: copy.rows for copy in copies}
+        for table, pair in savers.items():
+            [(rows[table],)] = self._file.execute(f"SELECT count(*) FROM {table}")
+            checkpoints.copy_checkpoints(self._file, table, pair, self._stage("Copying checkpoints", rows[table]))
+        return CopyReport(rows=dict(sorted(rows.items())), left_out=translator.left_out)
+
+    def _send(self, copies: list[TableCopy], advance: Callable[[int], None]) -> None:
+        """Send the rows with the user's triggers off, since they fired when each row was first written.
+
+        Ours stay on, to fill the search queues.
+        """
         triggers = self._server.execute(
             """SELECT tgrelid::regclass::text, quote_ident(tgname) FROM pg_trigger WHERE NOT tgisinternal
             AND tgenabled = 'O' AND NOT starts_with(tgname, 'signoff_') AND tgrelid::regclass::text = ANY(?)""",
@@ -106,8 +122,6 @@ class _Copy:
         ).fetchall()
         for table, trigger in triggers:
             self._server.execute(f"ALTER TABLE {table} DISABLE TRIGGER {trigger}")
-        total = sum(copy.rows for copy in copies)
-        advance = self._stage("Copying rows", total)
         for copy in self._parents_first(copies):
             try:
                 copy.send(advance)
@@ -118,15 +132,6 @@ class _Copy:
         self._server.execute("SET CONSTRAINTS ALL IMMEDIATE")
         for table, trigger in triggers:
             self._server.execute(f"ALTER TABLE {table} ENABLE TRIGGER {trigger}")
-        translator.finish()
-        advance = self._stage("Checking rows", total)
-        for copy in copies:
-            copy.check(advance)
-        rows = {copy.name: copy.rows for copy in copies}
-        for table, pair in savers.items():
-            [(rows[table],)] = self._file.execute(f"SELECT count(*) FROM {table}")
-            checkpoints.copy_checkpoints(self._file, table, pair, self._stage("Copying checkpoints", rows[table]))
-        return CopyReport(rows=dict(sorted(rows.items())), left_out=translator.left_out)
 
     def _savers_and_names(self) -> tuple[dict[str, checkpoints.Savers], list[str]]:
         """The tables of checkpoints with their savers, and the tables whose rows are copied as they are."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from signoff.crm.columns import utc_now
+from signoff.crm.columns import BIG_INTEGER, utc_now
 
 OrderStatus = Literal["unpaid", "paid", "shipped", "refunded", "cancelled"]
 
@@ -45,28 +45,27 @@ class Time(sa.TypeDecorator[datetime]):
 def _table(name: str, /, *columns: sa.Column[Any], **kinds: Any) -> sa.Table:
     """A table with an `id`. Each keyword is a column, with its type or the column that it refers to."""
     more = (sa.Column(column, sa.ForeignKey(kind) if isinstance(kind, str) else kind) for column, kind in kinds.items())
-    return sa.Table(name, metadata, sa.Column("id", _Integer, primary_key=True), *more, *columns)
+    return sa.Table(name, metadata, sa.Column("id", BIG_INTEGER, primary_key=True), *more, *columns)
 
 
 def _created() -> sa.Column[datetime]:
     return sa.Column("created_at", Time, default=utc_now)
 
 
-_Integer = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _SKU, _ORDER, _QUOTE = "shop_product.sku", "shop_order.id", "shop_quote.id"
-_LINE: dict[str, Any] = {"sku": _SKU, "name": sa.Text, "quantity": _Integer, "price": Money}
+_LINE: dict[str, Any] = {"sku": _SKU, "name": sa.Text, "quantity": BIG_INTEGER, "price": Money}
 metadata = sa.MetaData()
 
-customer = sa.Table("customer", metadata, sa.Column("cid", _Integer, primary_key=True), sa.Column("name", sa.Text))
+customer = sa.Table("customer", metadata, sa.Column("cid", BIG_INTEGER, primary_key=True), sa.Column("name", sa.Text))
 """The part of the CRM's table that the shop reads."""
 
 product = _table("shop_product", sku=sa.Text, name=sa.Text, description=sa.Text, price=Money, for_sale=sa.Boolean)
 # Stock has its own table, so that a sale and an edit of the catalogue never touch the same row.
 stock = sa.Table(
-    "shop_stock", metadata, sa.Column("sku", sa.ForeignKey(_SKU), primary_key=True), sa.Column("on_hand", _Integer)
+    "shop_stock", metadata, sa.Column("sku", sa.ForeignKey(_SKU), primary_key=True), sa.Column("on_hand", BIG_INTEGER)
 )
 # A movement has no running balance. Any other sale would change it, and a waiting order would need approval again.
-movement = _table("shop_stock_movement", _created(), sku=_SKU, change=_Integer, reason=sa.Text, order_id=_ORDER)
+movement = _table("shop_stock_movement", _created(), sku=_SKU, change=BIG_INTEGER, reason=sa.Text, order_id=_ORDER)
 quote = _table(
     "shop_quote", _created(), sa.Column("expires_at", Time), cid="customer.cid", accepted=sa.Boolean, total=Money
 )
@@ -84,8 +83,6 @@ order = _table(
     tracking=sa.Text,
     quote_id=_QUOTE,
 )
-order_line = _table("shop_order_line", order_id=_ORDER, **_LINE, returned=_Integer)
+order_line = _table("shop_order_line", order_id=_ORDER, **_LINE, returned=BIG_INTEGER)
 payment = _table("shop_payment", _created(), order_id=_ORDER, amount=Money, method=sa.Text)
 refund = _table("shop_refund", _created(), order_id=_ORDER, amount=Money, reason=sa.Text)
-
-OWN = [table for table in metadata.sorted_tables if table is not customer]
