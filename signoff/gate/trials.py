@@ -23,6 +23,7 @@ from signoff.gate.changes.marking import Marker, UnrepeatableError
 from signoff.gate.changes.recheck import make_preview
 from signoff.gate.changes.scratch import Scratch
 from signoff.gate.database_tools import run_in
+from signoff.gate.receipts import undo_in
 from signoff.gate.sandbox import in_sandbox
 from signoff.gate.sandbox.interface import Sandbox
 from signoff.persistence.database import Database
@@ -49,7 +50,7 @@ def try_round(
 
     `ignore` is the gate's. With `afresh`, nothing is taken from what earlier trials showed about the tools.
     """
-    calls = [_Call(job, habits_of(job.tool, afresh=afresh), dumps(job.arguments.shown)) for job in jobs]
+    calls = [_Call(job, habits_of(job.tool, afresh=afresh), dumps(job.arguments.shown), afresh) for job in jobs]
     results: dict[_Call, Preview | Outcome] = {}
     attempt, comparisons = 1, 1
     while attempt <= _ATTEMPTS and comparisons <= COMPARISONS:
@@ -70,11 +71,18 @@ class _Call:
     job: BoundTool
     habits: Habits
     arguments: str
+    afresh: bool
     failure: Outcome | None = None
     """Why its first trial failed. It is then left out of all others."""
 
     def __post_init__(self) -> None:
         self.fixed = FixedCharacters(self.habits.fixed_characters)
+
+    @property
+    def needs_one_trial(self) -> bool:
+        """True for an undo that wrote only its receipt's values, in which no further trial could find a hole."""
+        undo = undo_in(self.job)
+        return undo is not None and undo.is_exact and not self.afresh
 
 
 _Run = dict[_Call, ChangeSet | Outcome]
@@ -134,6 +142,8 @@ class _Trials:
                 call.failure = result
                 if len(self.calls) == 1 or not sandbox.undo_call():
                     return False
+        if all(call.needs_one_trial for call in self.first):
+            return True
         self.traits = {call: traits(changes, call.arguments) for call, changes in self.first.items()}
         draws = draws_to_tell_apart(list(self.first.values())) if move_keys else []
         if draws or not all(found <= call.habits.steady for call, found in self.traits.items()):
@@ -166,6 +176,8 @@ class _Trials:
         """Try the calls once more if a time may follow the clock, as `habits` explains."""
         suspects = {}
         for call, changes in self.first.items():
+            if call.needs_one_trial:
+                continue
             tables = [group.table for group in changes.groups.values()]
             listed = {(table.name, column) for table in tables for column in listed_in(call.job.tool.generated, table)}
             if found := call.habits.suspects(changes, call.arguments, listed):

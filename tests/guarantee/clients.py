@@ -222,6 +222,14 @@ class GateClient(Client):
     def cancel(self, thread, turn=1):
         return self._gate.cancel(f"{thread}.{turn}.0", thread)
 
+    def undo(self, receipt_id, user=None):
+        """Ask for an undo, or join it. It is approved by whoever calls this first."""
+        call = self._gate.undo(receipt_id, user=user)
+        if call.approval:
+            self._gate.approvals.approve(call.approval.id, by="mei")
+            call = self._gate.resume(call.key, call.approval.tenant)
+        return call.status
+
     def recover(self):
         return [result.key for result in self._gate.recover()]
 

@@ -40,9 +40,9 @@ def review(planner: Planner, bound: BoundTool, sandbox: "Sandbox") -> Review:
     judged = reads_rows(planner.config.rules, bound)
     if not (judged or bound.tool.summary):
         return Review(None, None)
-    rows = ChangedRows(sandbox, bound.ctx.secrets)
-    proposal = proposal_of(bound, rows, rows.counts)
-    judgement, undo = judge(planner.config.rules, bound, proposal) if judged else None, undo_in(bound)
+    rows, undo = ChangedRows(sandbox, bound.ctx.secrets), undo_in(bound)
+    proposal = proposal_of(bound, rows, rows.counts if judged or not undo else None)  # an undo's summary needs none
+    judgement = judge(planner.config.rules, bound, proposal) if judged else None
     return Review(judgement, rows.without_copies(summary_of(bound, proposal)), undo.notes if undo else ())
 
 

@@ -21,12 +21,15 @@ Op = Literal["insert", "update", "delete"]
 
 _BATCH_ROWS = 1_000
 _BATCH_BYTES = 500_000
+_FEW_ROWS = 20
+_FEW_BYTES = 10_000
 
 
 def net_changes(sandbox: Sandbox) -> Iterator[tuple[Table, Op, NetChange]]:
     """Each row that the call which has just ended changed, table by table. Read it before the next call starts."""
     for table in sandbox.touched():
-        for row in _with_moves(table, chain(sandbox.altered(table), sandbox.inserted(table)), sandbox.moves(table)):
+        rows, moves = chain(sandbox.altered(table), sandbox.inserted(table)), sandbox.moves(table)
+        for row in _with_moves(table, rows, moves) if moves else rows:
             if row.before != row.after or not all(map(identical, row.before or (), row.after or ())):
                 yield table, "insert" if row.before is None else "delete" if row.after is None else "update", row
 
@@ -59,20 +62,23 @@ class Group:
         row = flat(change)
         size = sum(map(length_hint, row))
         if self._last_bytes > _BATCH_BYTES or len(self._last) == _BATCH_ROWS:
-            self.flush()
+            self._flush()
         self._last.append(row)
         self._last_bytes += size
         self.count += 1
         return size
 
-    def flush(self) -> None:
-        if self._last:
-            self._positions.append(self._scratch.write(self._last))
-            self._last, self._last_bytes = [], 0
+    def finish(self) -> None:
+        """Free the memory of the last batch, unless it is too small to be worth reading back."""
+        if len(self._last) > _FEW_ROWS or self._last_bytes > _FEW_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._positions.append(self._scratch.write(self._last))
+        self._last, self._last_bytes = [], 0
 
     def batches(self) -> Iterator[list[Values]]:
-        self.flush()
-        return map(self._scratch.read, self._positions)
+        return chain(map(self._scratch.read, self._positions), [self._last] if self._last else ())
 
     def rows(self) -> Iterator[Values]:
         return chain.from_iterable(self.batches())
@@ -93,14 +99,15 @@ class Group:
         Two runs that write the same rows in different orders give them in the same order here.
         """
         stable = [slot for slot in range(len(self.columns)) if slot not in loose]
-        if self.count == 1:
-            yield [*enumerate(self.rows())]
+
+        def order(row: Values) -> bytes:
+            return hashlib.blake2b(repr([row[slot] for slot in stable]).encode()).digest()[:12]
+
+        if not self._positions:
+            yield sorted(enumerate(self._last), key=lambda numbered: order(numbered[1]))
             return
         sql, name = self._scratch.sql, self._scratch.new_table("(number INTEGER PRIMARY KEY, stable, row)")
-        rows = (
-            (number, hashlib.blake2b(repr([row[slot] for slot in stable]).encode()).digest()[:12], pickle.dumps(row))
-            for number, row in enumerate(self.rows())
-        )
+        rows = ((number, order(row), pickle.dumps(row)) for number, row in enumerate(self.rows()))
         sql.executemany(f"INSERT INTO {name} VALUES (?, ?, ?)", rows)
         sql.execute(f"CREATE INDEX {name}_order ON {name} (stable)")
         batch, size = [], 0
@@ -142,7 +149,7 @@ class ChangeSet:
             if limited and size > limits.MAX_CHANGED_BYTES:
                 raise _too_large(f"rows that hold more than {limits.MAX_CHANGED_BYTES:,} bytes, before and after")
         for group in self.groups.values():
-            group.flush()
+            group.finish()
 
 
 def capture(sandbox: Sandbox, scratch: Scratch, *, limited: bool = True) -> ChangeSet:
@@ -174,9 +181,6 @@ def _too_large(what: str) -> LimitExceededError:
 
 def _with_moves(table: Table, rows: Iterator[NetChange], moves: list[tuple[Values, Values]]) -> Iterator[NetChange]:
     """Join the row that left one key and the row that arrived at another into the update that they were."""
-    if not moves:
-        yield from rows
-        return
     positions = [table.columns.index(column) for column in table.key or table.columns]
     origins: dict[Values, Values] = {}
     for old, new in moves:

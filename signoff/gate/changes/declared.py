@@ -15,7 +15,7 @@ class Declared(NamedTuple):
 
     def of(self, table: Table) -> "Declared":
         """The same lists, as this table's own column names."""
-        return Declared(*(listed_in(names, table) for names in self))
+        return Declared(*(listed_in(names, table) for names in self)) if any(self) else self
 
 
 def listed_in(names: Sequence[str], table: Table) -> list[str]:

@@ -13,7 +13,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import groupby, islice, repeat
 from typing import Any
@@ -32,6 +32,8 @@ from signoff.gate.sandbox.interface import Values
 Columns = list[Sequence[Any]]
 """A batch of rows, slot by slot."""
 
+_LINKS_IN_MEMORY = 500
+
 
 @dataclass
 class Digester:
@@ -44,7 +46,9 @@ class Digester:
     """A clock's hole also takes the time that was shown, as that may have been a fixed time after all."""
     positions: Mapping[str, Position] | None = None
     """Where the sequences stood before the real run. `None` for the trial, whose marking has found what they gave."""
-    _links: str | None = None
+    _links: list[tuple[str, str]] = field(default_factory=list)
+    """Each linked hole's value and place. Many are moved to a table."""
+    _links_table: str | None = None
 
     def digest(
         self, patterns: Mapping[tuple[str, Op], Pattern], watch: Callable[[Group, Columns, Columns], None] | None = None
@@ -70,23 +74,23 @@ class Digester:
             return
         numbers, position = pattern.shape_numbers() if pattern.order else repeat(0), 0
         for batch in group.in_stable_order(pattern.loose):
-            alike, links = defaultdict(list), []
+            alike = defaultdict(list)
             for (_, row), number in zip(batch, numbers, strict=False):
                 alike[number].append(row)
                 position += 1
                 for slot, holes in pattern.shapes[number]:
                     if slot in pattern.linked:
                         place = f"{group.table.name} {group.op} {position} {slot}"
-                        links += [(value, f"{place} {n}") for n, value in _linked_values(row[slot], holes)]
-            if links:
-                self._links = self._links or self.scratch.new_table("(value, place)")
-                self.scratch.sql.executemany(f"INSERT INTO {self._links} VALUES (?, ?)", links)
+                        self._links += [(value, f"{place} {n}") for n, value in _linked_values(row[slot], holes)]
+            if self._links_table or len(self._links) > _LINKS_IN_MEMORY:
+                self._links_table = self._links_table or self.scratch.new_table("(value, place)")
+                self.scratch.sql.executemany(f"INSERT INTO {self._links_table} VALUES (?, ?)", self._links)
+                self._links = []
             yield from ((pattern.shapes[number], rows) for number, rows in alike.items())
 
     def _linked_places(self) -> int:
-        if self._links is None:
-            return 0
-        links = self.scratch.sql.execute(f"SELECT value, place FROM {self._links} ORDER BY value")
+        query = f"SELECT value, place FROM {self._links_table} ORDER BY value"
+        links = self.scratch.sql.execute(query) if self._links_table else sorted(self._links)
         return sum(_hash(sum(_hash(place) for _, place in equal)) for _, equal in groupby(links, lambda link: link[0]))
 
     def _fixed_column(self, group: Group, rows: list[Values], slot: int, holes: Holes) -> list[Any]:

@@ -57,4 +57,4 @@ def pack_order(numbers: Iterable[int]) -> str:
 
 
 def _as(kind: type, value: Any) -> Any:
-    return kind(_as(kind, item) for item in value) if isinstance(value, list | tuple) else value
+    return kind([_as(kind, item) if isinstance(item, (list, tuple)) else item for item in value])

@@ -34,7 +34,9 @@ class Preview:
     @property
     def with_follow_up_rows(self) -> Self:
         """The preview with the made-up rows that stand for its follow-ups, as the recheck sees it."""
-        rows, counts = self.recheck.get("follow_up_rows", ((), {}))
+        if "follow_up_rows" not in self.recheck:
+            return self
+        rows, counts = self.recheck["follow_up_rows"]
         return replace(self, changes=[*self.changes, *(Change(**row) for row in rows)], counts=self.counts | counts)
 
     @property
@@ -54,7 +56,7 @@ class Preview:
 
     def to_json(self) -> str:
         """The stored form."""
-        changes = [dict(change) for change in self.changes]
+        changes = [vars(change) for change in self.changes]
         return dumps({"changes": changes, "counts": self.counts, "digest": self.digest, "recheck": self.recheck})
 
     @classmethod

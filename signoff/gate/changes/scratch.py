@@ -7,17 +7,22 @@ import pickle
 import sqlite3
 import tempfile
 from collections.abc import Iterable
-from typing import Any
+from operator import length_hint
+from typing import IO, Any
 
 _BYTES_IN_MEMORY = 2_000_000
+_CHARS_IN_MEMORY = 200_000
 
 
 class Scratch:
-    """A file of batches, and a private SQLite database to sort and look up in. Both stay in memory while small."""
+    """A file of batches, and a private SQLite database to sort and look up in. Each is made at its first use."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._tables = itertools.count()
+
+    @functools.cached_property
+    def _file(self) -> IO[bytes]:
+        return tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)
 
     def write(self, batch: object) -> int:
         """Keep a batch, and return where it is."""
@@ -39,24 +44,32 @@ class Scratch:
         return name
 
     def close(self) -> None:
-        self._file.close()
-        if "sql" in vars(self):
-            self.sql.close()
+        for name in ("_file", "sql"):
+            if name in vars(self):
+                getattr(self, name).close()
 
 
 class Lookup:
-    """A dict from text to text or numbers, kept in a `Scratch`."""
+    """A dict from text to text or numbers, which moves into a `Scratch` as it grows."""
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
         self._table: str | None = None
+        self._newest: dict[str, str | int] = {}
+        self._chars = 0
 
     def get(self, key: str) -> Any:
-        if self._table is None:
-            return None
+        if self._table is None or key in self._newest:
+            return self._newest.get(key)
         row = self._scratch.sql.execute(f"SELECT value FROM {self._table} WHERE key = ?", (key,)).fetchone()
         return row and row[0]
 
     def update(self, items: Iterable[tuple[str, str | int]]) -> None:
-        self._table = self._table or self._scratch.new_table("(key TEXT PRIMARY KEY, value) WITHOUT ROWID")
-        self._scratch.sql.executemany(f"INSERT OR REPLACE INTO {self._table} VALUES (?, ?)", items)
+        for key, value in items:
+            self._newest[key] = value
+            self._chars += len(key) + length_hint(value)
+            if self._chars > _CHARS_IN_MEMORY:
+                self._table = self._table or self._scratch.new_table("(key TEXT PRIMARY KEY, value) WITHOUT ROWID")
+                insert = f"INSERT OR REPLACE INTO {self._table} VALUES (?, ?)"
+                self._scratch.sql.executemany(insert, self._newest.items())
+                self._newest, self._chars = {}, 0

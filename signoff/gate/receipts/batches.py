@@ -89,15 +89,16 @@ def read_batch(name: str, op: Op, text: str) -> Batch:
     stored = json.loads(text, object_hook=_untagged)
     references = {column: (target[0], target[1]) for column, target in stored.get("references", {}).items()}
     table = Table(name, stored["columns"], stored.get("key", []), references, stored.get("kinds", {}))
+    if op != "update":
+        wholes = (dict(zip(table.columns, row, strict=True)) for row in stored["rows"])
+        return Batch(table, op, [StoredRow(None, row) if op == "insert" else StoredRow(row, None) for row in wholes])
     rows = []
-    for row in stored["rows"]:
-        if op == "update":
-            key = dict(zip(table.key or table.columns, row[0], strict=True))
-            before, after = ({**key, **{cell[0]: cell[side] for cell in row[1]}} for side in (1, 2))
-            rows.append(StoredRow(before, after, row[2]))
-        else:
-            whole = dict(zip(table.columns, row, strict=True))
-            rows.append(StoredRow(None, whole) if op == "insert" else StoredRow(whole, None))
+    for key, cells, total in stored["rows"]:
+        before = dict(zip(table.key or table.columns, key, strict=True))
+        after = before.copy()
+        for column, old, new in cells:
+            before[column], after[column] = old, new
+        rows.append(StoredRow(before, after, total))
     return Batch(table, op, rows)
 
 

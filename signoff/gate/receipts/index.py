@@ -5,6 +5,7 @@ number is added to its table's hash instead. Neighbouring rows then share a page
 to it. A table's own number is negative, so that pruning can forget the rows and keep the tables.
 """
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d")
 
 
+@functools.lru_cache(1024)
 def table_number(table: str) -> int:
     return -1 - _hash(table.lower())
 

@@ -32,6 +32,7 @@ _RECEIPT = """INSERT INTO signoff_receipts (
 _BATCH = "INSERT INTO signoff_receipt_rows (receipt, position, table_name, op, data) VALUES (?, ?, ?, ?, ?)"
 _NUMBERS = """INSERT INTO signoff_receipt_index (receipt, number)
     SELECT ?, CAST(value AS BIGINT) FROM {elements}(?) WHERE true ON CONFLICT DO NOTHING"""
+_NUMBERS_AT_ONCE = 1_000
 
 
 def issue(sql: Sql, planner: Planner, ready: ReadyCall, changes: ChangeSet, follow_ups: Sequence[FollowUp]) -> str:
@@ -39,7 +40,10 @@ def issue(sql: Sql, planner: Planner, ready: ReadyCall, changes: ChangeSet, foll
     round, (tool, arguments, ctx) = planner.round, ready.bound
     approval, preview = (ready.approved.approval, ready.approved.preview) if ready.approved else (None, None)
     secrets = Secrets([*ctx.secrets.columns, *preview.secrets]) if preview and preview.secrets else ctx.secrets
-    args, *queued = masked([arguments.shown, *(each.args for each in follow_ups)], changes, secrets)
+    args, *queued = secrets.hide_value([arguments.shown, *(each.args for each in follow_ups)])
+    if any(True for _ in secrets_of(changes, secrets)):
+        args, *queued = masked([args, *queued], secrets_of(changes, secrets))
+        secrets = _with_secrets_of_this_change(changes, secrets)
     policy = strictest(ready.policy, approval.policy if approval else None)
     terms = Terms(
         role=policy.role,
@@ -47,7 +51,7 @@ def issue(sql: Sql, planner: Planner, ready: ReadyCall, changes: ChangeSet, foll
         expires_in=policy.lifetime,
         self_approval=policy.self_approval,
         guards=tuple(sorted({*round.guards.split(), *planner.config.guards.split()})),
-        secrets=_columns_to_mask(changes, secrets),
+        secrets=secrets.columns,
         relative=tuple(tool.relative),
         ignore=(*tool.ignore, *planner.config.ignore),
     )
@@ -60,16 +64,21 @@ def issue(sql: Sql, planner: Planner, ready: ReadyCall, changes: ChangeSet, foll
     [(seq,)] = sql.execute(_RECEIPT, (*what, *whose, *allowed, *effects)).fetchall()
 
     add_numbers = _NUMBERS.format(elements="json_each" if planner.database.path else "json_array_elements_text")
-    position = 0
+    position, numbers = 0, []
     for group in changes.groups.values():
         for rows in group.batches():
             sql.execute(_BATCH, (seq, position, group.table.name, group.op, write_batch(group, rows)))
-            sql.execute(add_numbers, (seq, dumps(_numbers(group, rows))))
             position += len(rows)
+            numbers += _numbers(group, rows)
+            if len(numbers) > _NUMBERS_AT_ONCE:
+                sql.execute(add_numbers, (seq, dumps(numbers)))
+                numbers = []
+    if numbers:
+        sql.execute(add_numbers, (seq, dumps(numbers)))
     return receipt_id
 
 
-def _columns_to_mask(changes: ChangeSet, secrets: Secrets) -> tuple[str, ...]:
+def _with_secrets_of_this_change(changes: ChangeSet, secrets: Secrets) -> Secrets:
     """`secrets`, and the columns that are secret only in this change.
 
     The receipt must name them, since a stored update may lack the cell that names its value, or that it has copied.
@@ -79,7 +88,7 @@ def _columns_to_mask(changes: ChangeSet, secrets: Secrets) -> tuple[str, ...]:
     for group in changes.groups.values():
         if may_name_secrets(group.table):
             secrets = with_named_secrets(group.table, group.rows(), secrets)
-    return (*secrets.columns, *sorted(place_of(table, column) for table, column in copies))
+    return Secrets([*secrets.columns, *(place_of(table, column) for table, column in copies)])
 
 
 def _numbers(group: Group, rows: list[tuple[Any, ...]]) -> list[int]:

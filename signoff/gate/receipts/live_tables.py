@@ -1,9 +1,11 @@
 """A user's table as it is now: finding rows by key, and writing stored values back, inside a tool's transaction."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from signoff.gate.receipts.batches import Cells
@@ -39,6 +41,14 @@ class Statement(NamedTuple):
     values: Values
 
 
+def cells_at(places: Sequence[Any]) -> Callable[[Any], Values]:
+    """A function that picks these positions of a row, or these columns of its `Cells`."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    [place] = places
+    return lambda row: (row[place],)
+
+
 class Transaction:
     """A tool's cursor, for statements that are written once for both databases."""
 
@@ -56,7 +66,7 @@ class Transaction:
         """Run a statement that writes one row, for each of `rows`. Raises `SkippedError` if one is not written."""
         has_invalid_text = InvalidText in map(type, chain.from_iterable(rows))
         for some in ([row] for row in rows) if has_invalid_text else [rows]:
-            self._cursor.executemany(self._marked(statement, some[0]), map(self._bound, some))
+            self._cursor.executemany(self._marked(statement, some[0]), some if self.sqlite else map(self._bound, some))
             if self._cursor.rowcount < len(some):
                 raise SkippedError("a conflict clause, a trigger or a policy makes the database skip it")
 
@@ -100,8 +110,7 @@ class LiveTable:
     def __init__(self, transaction: Transaction, name: str, key: Sequence[str]) -> None:
         self.name, self.has_key = name, bool(key)
         self.computed: set[str] = set()
-        self.unassignable: set[str] = set()
-        """Identity columns, which only an insert can set."""
+        self._has_identity = False
         self._transaction = transaction
         self._reads: dict[str, str] = {}
         self._writes: dict[str, str] = {}
@@ -111,39 +120,47 @@ class LiveTable:
         self._address = {quote(column): self._writes.get(column, "") for column in key} or places
         self._key = list(key)
         self._same = "IS" if transaction.sqlite else "="  # SQLite allows nulls in a key
+        self._delete = f"DELETE FROM {self._only}{self._target} {self._where()}"
+        self._insert, self._update = lru_cache(self._insert_text), lru_cache(self._update_text)
+        self._lookup = lru_cache(4)(self._lookup_text)
 
     def find(self, columns: Sequence[str], keys: Sequence[Values]) -> list[list[LiveRow]]:
         """For each of `keys`, the rows that have those values in these columns. Equal keys share one list."""
-        found: dict[str, list[LiveRow]] = {repr(key): [] for key in keys}
-        distinct, lists = list({repr(key): key for key in keys}.values()), list(found.values())
-        at_once, places = max(_MOST_PARAMETERS // len(columns), 1), 0 if self.has_key else len(self._address)
+        names = [*map(repr, keys)]  # since 1 and 1.0 are two rows in a table with no key
+        distinct = list(dict(zip(names, keys, strict=True)).values())
+        found: dict[str, list[LiveRow]] = {name: [] for name in names}
+        lists, first = list(found.values()), 1 if self.has_key else 1 + len(self._address)
+        address = cells_at([first + self.columns.index(column) for column in self._key] or range(1, first))
+        at_once = max(_MOST_PARAMETERS // len(columns), 1)
         for start in range(0, len(distinct), at_once):
             some = distinct[start : start + at_once]
-            values = [value for key in some for value in key]
-            for number, *row in self._transaction.query_in_utc(self._lookup(columns, len(some)), values):
-                cells = dict(zip(self.columns, row[places:], strict=True))
-                address = tuple(row[:places] or (cells[column] for column in self._key))
-                lists[start + number].append(LiveRow(address, cells))
-        return [found[repr(key)] for key in keys]
+            query = self._lookup(tuple(columns), len(some))
+            for row in self._transaction.query_in_utc(query, [*chain.from_iterable(some)]):
+                lists[start + row[0]].append(LiveRow(address(row), dict(zip(self.columns, row[first:], strict=True))))
+        return [found[name] for name in names]
 
     def insert(self, cells: Cells) -> Statement:
-        given = [column for column in cells if column not in self.computed]
-        into = f"{self._target} ({', '.join(map(quote, given))})" + " OVERRIDING SYSTEM VALUE" * bool(self.unassignable)
-        text = f"INSERT INTO {into} VALUES ({', '.join(self._writes[column] for column in given)})"
-        return Statement(text, tuple(cells[column] for column in given))
+        given = {name: value for name, value in cells.items() if name not in self.computed} if self.computed else cells
+        return Statement(self._insert(tuple(given)), tuple(given.values()))
 
     def update(self, row: LiveRow, cells: Cells) -> Statement:
-        assignments = ", ".join(f"{quote(column)} = {self._writes[column]}" for column in cells)
-        text = f"UPDATE {self._only}{self._target} SET {assignments} {self._where()}"
-        return Statement(text, (*cells.values(), *row.address))
+        return Statement(self._update(tuple(cells)), (*cells.values(), *row.address))
 
     def delete(self, row: LiveRow) -> Statement:
-        return Statement(f"DELETE FROM {self._only}{self._target} {self._where()}", row.address)
+        return Statement(self._delete, row.address)
+
+    def _insert_text(self, columns: tuple[str, ...]) -> str:
+        into = f"{self._target} ({', '.join(map(quote, columns))})" + " OVERRIDING SYSTEM VALUE" * self._has_identity
+        return f"INSERT INTO {into} VALUES ({', '.join(self._writes[column] for column in columns)})"
+
+    def _update_text(self, columns: tuple[str, ...]) -> str:
+        assignments = ", ".join(f"{quote(column)} = {self._writes[column]}" for column in columns)
+        return f"UPDATE {self._only}{self._target} SET {assignments} {self._where()}"
 
     def _where(self) -> str:
         return "WHERE " + " AND ".join(f"{name} {self._same} {value}" for name, value in self._address.items())
 
-    def _lookup(self, columns: Sequence[str], count: int) -> str:
+    def _lookup_text(self, columns: Sequence[str], count: int) -> str:
         given = ", ".join(self._writes[column] for column in columns)
         rows = ", ".join(f"({number}, {given})" for number in range(count))
         pairs = [(f"t.{quote(column)}", f"v.column{n}") for n, column in enumerate(columns, 2)]
@@ -175,7 +192,7 @@ class LiveTable:
             value = _array_from_text("text[]" if base in JSON_ARRAYS else kind) if array else _VALUE
             self._writes[column] = f"CAST({value} AS {kind})"
             self.computed.update([column] if computed else [])
-            self.unassignable.update([column] if identity else [])
+            self._has_identity |= identity
         return {"tableoid": f"{_VALUE}::oid", "ctid": f"{_VALUE}::tid"}
 
 

@@ -5,11 +5,11 @@ An argument may have any name, and may be a whole statement. If `UPDATE users SE
 comparison, since SQL and JSON write them differently from the value.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
-from signoff.gate.changes.changeset import ChangeSet
-from signoff.gate.changes.copies import leaves, secrets_of, with_leaves
-from signoff.secrets import MASK, Secrets
+from signoff.gate.changes.copies import leaves, with_leaves
+from signoff.secrets import MASK
 
 _SHORTEST_PART = 4
 """A secret that is shorter is masked in an argument only where it is the whole of it."""
@@ -17,12 +17,11 @@ _MOST_SEARCHED = 1_000_000_000
 """Secrets times the characters of the arguments. Past it every argument is masked, rather than searched."""
 
 
-def masked(calls: list[dict[str, Any]], changes: ChangeSet, secrets: Secrets) -> list[dict[str, Any]]:
-    """The arguments of each of these calls, without secrets."""
-    calls = secrets.hide_value(calls)
+def masked(calls: list[dict[str, Any]], secrets: Iterable[Any]) -> list[dict[str, Any]]:
+    """The arguments of each of these calls, with a mask for each that holds one of these values."""
     clear, searched = set(map(_bare, leaves(calls))), 0
     joined = "\0".join(clear)
-    for secret in map(_bare, secrets_of(changes, secrets)) if clear else ():
+    for secret in map(_bare, secrets) if clear else ():
         clear.discard(secret)
         if (searched := searched + len(joined)) > _MOST_SEARCHED:
             clear = set()

@@ -14,12 +14,13 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any
 
 from signoff.gate.changes.changeset import identical, same
 from signoff.gate.changes.scratch import Scratch
 from signoff.gate.receipts.batches import Cells
-from signoff.gate.receipts.live_tables import LiveRow, Statement, Transaction
+from signoff.gate.receipts.live_tables import LiveRow, Statement, Transaction, cells_at
 from signoff.gate.receipts.steps import CannotUndoError, Findings, Step, StepBatch, Survey
 from signoff.gate.sandbox.interface import Table
 from signoff.secrets import Secrets
@@ -62,7 +63,7 @@ class Replay:
             for batch in pending:
                 if steps := self._write(batch):
                     # Reversed, since steps that each wait for the next then all succeed in one more pass.
-                    failed.append(batch._replace(position=self._scratch.write(steps[::-1])))
+                    failed.append(batch._replace(position=self._scratch.write([*map(tuple, steps[::-1])])))
             pending = failed[::-1]
             if self._failures.count == left:
                 if parked:
@@ -104,7 +105,7 @@ class Replay:
                 statements.append(live.insert(step.target))
             elif row is None:
                 self._failures.add(table, step.target, "is deleted by a cascade or a trigger")
-            elif cells := self._to_set(table, step, row):
+            elif not step.target.items() <= row.cells.items() and (cells := self._to_set(table, step, row)):
                 self.differing.update(f"{table.name}.{column}" for column in cells)
                 ours = {c: v for c, v in cells.items() if not self._survey.is_kept_by_database(table, row, c, v)}
                 statements += [live.update(row, ours)] if ours and correct else []
@@ -125,9 +126,10 @@ class Replay:
 
     def _with_rows(self, batch: StepBatch, *, afterwards: bool = False) -> Iterator[tuple[Step, LiveRow | None]]:
         """Each step with its row as it is now. Identical rows of a table with no key are shared out among them."""
-        steps: list[Step] = self._scratch.read(batch.position)
+        steps = [*map(Step._make, self._scratch.read(batch.position))]
         names = batch.table.key or batch.table.columns
-        keys = [tuple(step.target[name] for name in names) if afterwards else step.key for step in steps]
+        key_of = cells_at(names)
+        keys = [key_of(step.target) if afterwards else step.key for step in steps]
         live = self._survey.tables[batch.table.name]
         rows = [matches.pop() if matches else None for matches in live.find(names, keys)]
         if batch.op != "insert" and batch.table.references and not afterwards:
@@ -147,7 +149,7 @@ class Replay:
             return None
         try:
             with self._transaction.savepoint():
-                for text, alike in itertools.groupby(statements, key=lambda statement: statement.text):
+                for text, alike in itertools.groupby(statements, key=attrgetter("text")):
                     self._transaction.write(text, [statement.values for statement in alike])
         except Exception as error:
             self._transaction.query("SELECT 1")  # raises if the database has failed, or the call has timed out

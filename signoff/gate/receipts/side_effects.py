@@ -5,8 +5,9 @@ the call had added would also delete the orders placed since. So the undo's capt
 if it deletes or changes a row that the receipt does not name, and whatever else differs is told to the approver.
 """
 
+import functools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing
 
 from signoff.gate.approvals.notes import NOTES
@@ -27,21 +28,23 @@ def check_side_effects(sandbox: Sandbox, rows: StoredRows, undone: Collection[st
         named = Lookup(scratch)
         for table, op, stored in (batch for batch in rows.batches() if batch.table.name in undone):
             surplus[table.name] += _GROWTH[op] * len(stored)
-            named.update((_name(table, row.after), "\0".join(row.after)) for row in stored if row.after)
+            name_of = _naming(table)
+            named.update((name_of(row.after), "\0".join(row.after)) for row in stored if row.after)
         for table, op, (old, new, _) in net_changes(sandbox):
             surplus[table.name] += _GROWTH[op]
             if old is None:
                 continue
             before = dict(zip(table.columns, old, strict=True))
-            columns = named.get(_name(table, before))
+            columns = named.get(_naming(table)(before))
             if new is None:
                 if columns is None:
                     lost.add(table, before, "would be deleted")
                 continue
-            expected = {*(columns or "").split("\0"), *table.computed}
             others = [
-                c for c, a, b in zip(table.columns, old, new, strict=True) if c not in expected and not same(a, b)
+                table.columns[n] for n in _unnamed(table, columns) if old[n] != new[n] and not same(old[n], new[n])
             ]
+            if columns is not None and not others:
+                continue
             # The triggers may go on keeping a table in `keep`, but a cascade may not cut its links.
             if any(c in table.references for c in others) or (columns is None and table.name not in keep):
                 lost.add(table, before, f"would change in {', '.join(others)}")
@@ -61,5 +64,15 @@ def in_rows(counts: Counter[str]) -> str:
     return ", ".join(f"{name} ({count:,} {'row' if count == 1 else 'rows'})" for name, count in counts.items())
 
 
-def _name(table: Table, cells: Cells) -> str:
-    return ascii((table.name, [cells.get(column) for column in table.key or sorted(table.columns)]))
+@functools.lru_cache(16)
+def _naming(table: Table) -> Callable[[Cells], str]:
+    """A function that gives a row one name, in the receipt and in the undo's own changes."""
+    columns = table.key or sorted(table.columns)
+    return lambda cells: f"{table.name} {[*map(cells.get, columns)]!a}"
+
+
+@functools.lru_cache(64)
+def _unnamed(table: Table, columns: str | None) -> list[int]:
+    """The positions of the columns that an undo has no reason to change, given those that the receipt's row has."""
+    expected = {*(columns or "").split("\0"), *table.computed}
+    return [n for n, column in enumerate(table.columns) if column not in expected]

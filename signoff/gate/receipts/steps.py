@@ -7,8 +7,9 @@ columns. If it is "closed" by now, the undo is refused. A counter that the tool 
 it, as a trigger keeps `last_update`. Such a cell is left as it is.
 """
 
+import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import MAX_PREC, Context, Decimal
@@ -22,7 +23,7 @@ from signoff.gate.changes.scratch import Lookup, Scratch
 from signoff.gate.changes.values import shown, with_named_secrets
 from signoff.gate.receipts.batches import Batch, Cells, StoredRow, checksum
 from signoff.gate.receipts.index import is_time
-from signoff.gate.receipts.live_tables import LiveRow, LiveTable, Transaction
+from signoff.gate.receipts.live_tables import LiveRow, LiveTable, Transaction, cells_at
 from signoff.gate.receipts.reused_keys import ReusedKeys
 from signoff.gate.receipts.store import StoredRows
 from signoff.gate.sandbox.interface import Table, Values
@@ -75,7 +76,7 @@ class Findings:
 
 
 class StepBatch(NamedTuple):
-    """Steps for one table, kept in a `Scratch`."""
+    """Steps for one table, kept in a `Scratch` as plain tuples, which pickle several times faster."""
 
     table: Table
     op: Op
@@ -90,6 +91,8 @@ class Survey:
         self.batches: list[StepBatch] = []
         self.changed_since = Findings(rows.secrets)
         """Rows with later changes that the undo leaves alone."""
+        self.has_new_columns = False
+        """Whether a deleted row comes back to a table that has got more columns since."""
         self._transaction, self._rows, self._scratch = transaction, rows, scratch
         self._obstacles = Findings(rows.secrets)
         self._reused_keys = reused_keys
@@ -104,14 +107,17 @@ class Survey:
             self._seen.update((name, 1) for name in _key_changes(batch))
         for batch in self._batches(counts):
             table, steps = batch.table, defaultdict(list)
-            keys = [_key(table, row.after or row.before) for row in batch.rows]
+            key_of = _key_of(table)
+            keys = [key_of(row.after or row.before) for row in batch.rows]
             found = self._live(batch).find(table.key or table.columns, keys)
             for row, key, matches in zip(batch.rows, keys, found, strict=True):
                 for step in self._steps(table, row, key, matches, table.name in reused):
                     steps[step.op].append(step)
-            self._check_reused_keys(batch)
+            self._check_reused_keys(batch, keys)
             if not self._obstacles:
-                self.batches += [StepBatch(table, op, self._scratch.write(alike)) for op, alike in steps.items()]
+                self.batches += [
+                    StepBatch(table, op, self._scratch.write([*map(tuple, alike)])) for op, alike in steps.items()
+                ]
         hint = "Undo the later changes first, or name tables to leave as they are in `keep`."
         self._obstacles.refuse("Undoing this would lose later work", hint)
 
@@ -144,6 +150,7 @@ class Survey:
         if gone := [column for column in batch.table.columns if column not in live.columns]:
             what = f"The column {name}.{gone[0]}" if live.columns else f"The table {name}"
             raise CannotUndoError(f"{what} no longer exists.", hint="To undo the rest, name that table in `keep`.")
+        self.has_new_columns |= batch.op == "delete" and len(live.columns) > len(batch.table.columns)
         return live
 
     def _steps(self, table: Table, row: StoredRow, key: Values, matches: list[LiveRow], reused: bool) -> list[Step]:
@@ -151,12 +158,8 @@ class Survey:
 
         Then the new row is not deleted, which would cascade to the children of both. The old row is written over it.
         """
-
-        def is_reused(change: str, key: Values) -> bool:
-            return reused and bool(self._seen.get(_name(change, table, key)))
-
         if row.after is None:
-            if table.key and matches and not is_reused("filled", key):
+            if table.key and matches and not (reused and self._has_key("filled", table, key)):
                 self._obstacles.add(table, row.before or {}, "exists again")
             return [Step("insert", key, row.before or {})]
         if not table.key:
@@ -169,19 +172,23 @@ class Survey:
             return []
         if row.before is None:
             self._check_new_row(table, row.after, matches[0])
-            return [] if is_reused("vacated", key) else [Step("delete", key, {})]
+            return [] if reused and self._has_key("vacated", table, key) else [Step("delete", key, {})]
         target = self._restored(table, row.before, row.after, row.checksum, matches[0])
-        if table.key and (old := _key(table, row.before)) != key:
-            if is_reused("filled", old):
+        if table.key and (old := _key_of(table)(row.before)) != key:
+            if reused and self._has_key("filled", table, old):
                 return [Step("insert", old, matches[0].cells | target), Step("delete", key, {})]
             if len(key) == 1:
                 self._old_keys.update([(ascii(((table.name, table.key[0]), key[0])), self._scratch.write([old]))])
         return [Step("update", key, target)]
 
-    def _check_reused_keys(self, batch: Batch) -> None:
+    def _has_key(self, change: str, table: Table, key: Values) -> bool:
+        """Whether the call has "filled" this key with a new row, or has "vacated" it."""
+        return bool(self._seen.get(_name(change, table, key)))
+
+    def _check_reused_keys(self, batch: Batch, keys: list[Values]) -> None:
         """Neither a row that the call wrote, nor a parent that a row gets back, may have been replaced by a new one."""
         table = batch.table
-        written = {_key(table, row.after): row.after for row in batch.rows if row.after and table.key}
+        written = {key: row.after for key, row in zip(keys, batch.rows, strict=True) if row.after and table.key}
         replaced = self._reused_keys.among(table.name, table.key, written)
         for key in filter(replaced.__contains__, written):
             self._obstacles.add(table, written[key], "is a new row that has taken that key")
@@ -193,6 +200,8 @@ class Survey:
                     self._obstacles.add(table, cells, f"belonged to a row of {parent} whose key a new row has taken")
 
     def _check_new_row(self, table: Table, after: Cells, row: LiveRow) -> None:
+        if row.cells == after:
+            return
         changed = [
             column
             for column, now in row.cells.items()
@@ -208,7 +217,11 @@ class Survey:
     def _restored(self, table: Table, before: Cells, after: Cells, total: int | None, row: LiveRow) -> Cells:
         target, changed, terms = dict(before), [], self._rows.terms
         for column, written in after.items():
-            if same(now := row.cells[column], written) or column in self.tables[table.name].computed:
+            if (
+                (now := row.cells[column]) == written
+                or same(now, written)
+                or column in self.tables[table.name].computed
+            ):
                 continue
             cells = before[column], written, now
             if column in listed_in(terms.relative, table) and all(type(c) in (int, float, Decimal) for c in cells):
@@ -219,21 +232,23 @@ class Survey:
                 changed.append(column)
         if changed:
             self._obstacles.add(table, after, f"has changed in {', '.join(changed)}")
-        elif left := [column for column in before if column not in target]:
+        elif len(target) < len(before):
+            left = [column for column in before if column not in target]
             self.changed_since.add(table, after, f"has changed in {', '.join(left)}")
         elif checksum(tuple((row.cells | after).values())) != total:
             self.changed_since.add(table, after, "has changed in other columns")
         return target
 
 
-def _key(table: Table, cells: Cells | None) -> Values:
-    return tuple(cells[name] for name in table.key or table.columns) if cells else ()
+@functools.lru_cache(16)
+def _key_of(table: Table) -> Callable[[Cells | None], Values]:
+    return cells_at(table.key or table.columns)
 
 
 def _key_changes(batch: Batch) -> Iterator[str]:
     """The keys that these rows gave up, and those that new rows took."""
     for row in batch.rows if batch.table.key else ():
-        old, new = _key(batch.table, row.before), _key(batch.table, row.after)
+        old, new = (_key_of(batch.table)(cells) if cells else () for cells in (row.before, row.after))
         if old != new:
             yield _name("vacated", batch.table, old) if old else _name("filled", batch.table, new)
 

@@ -37,6 +37,8 @@ class Undo:
         self.receipt = receipt
         self.notes: list[str] = []
         """What the last run could not take back, or did besides."""
+        self.is_exact = False
+        """Whether the last run wrote only values from the receipt, so that a second trial could find no holes."""
         self._config, self._keep, self._rows = config, keep, store.rows_of(receipt)
         self._counts = {table: ops for table, ops in receipt.counts.items() if table not in keep}
 
@@ -57,13 +59,16 @@ class Undo:
             NOTES["undo_later_changes"].format(survey.changed_since): survey.changed_since,
         }
         self.notes = [note for note, applies in notes.items() if applies]
+        self.is_exact = not (replay.differing or survey.changed_since or survey.has_new_columns)
 
     def finish(self, sandbox: Sandbox) -> Outcome:
         """The call's outcome, once the sandbox can say what it changed."""
         try:
-            self.notes += check_side_effects(sandbox, self._rows, self._counts, self._keep)
+            besides = check_side_effects(sandbox, self._rows, self._counts, self._keep)
         except CannotUndoError as error:
             return Outcome.raised(error)
+        self.notes += besides
+        self.is_exact &= not besides
         return Outcome.success({"undid": self.receipt.id, "notes": self.notes})
 
     def summary(self, _: Proposal) -> str:

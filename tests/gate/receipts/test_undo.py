@@ -203,6 +203,19 @@ def test_it_says_what_triggers_do_besides(books):
     assert books.rows("SELECT what FROM audit ORDER BY id") == [("refunded",), ("paid",)]
 
 
+@pytest.mark.parametrize("source", ["trigger", "new column"])
+def test_what_the_database_makes_up_during_an_undo_needs_one_approval(books, source):
+    random = "hex(randomblob(8))" if books.bench.on_sqlite else "gen_random_uuid()"
+    books.sql("CREATE TABLE tags (id KEY)", "CREATE TABLE audit (code TEXT)", "INSERT INTO tags VALUES (1)")
+    receipt = books.write("DELETE FROM tags")
+    if source == "trigger":
+        books.bench.trigger("log", "AFTER INSERT ON tags", f"INSERT INTO audit VALUES ({random})")
+    else:
+        books.sql("DROP TABLE tags", f"CREATE TABLE tags (id KEY, code TEXT DEFAULT ({random}))")
+    books.undo(receipt)
+    assert books.rows("SELECT id FROM tags") == [(1,)]
+
+
 def test_rows_that_swapped_a_unique_value_swap_back(books):
     books.sql("CREATE TABLE seats (id KEY, place INTEGER NOT NULL UNIQUE CHECK (place > 0), name TEXT NOT NULL UNIQUE)")
     books.sql("INSERT INTO seats VALUES (1, 1, 'a'), (2, 2, 'b')")
