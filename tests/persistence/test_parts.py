@@ -21,6 +21,7 @@ from signoff import (
     Customer,
     CustomerManager,
     DatabaseOpenError,
+    Gate,
     InvalidInputError,
     LLMApiConfig,
     LLMApiConfigManager,
@@ -34,6 +35,7 @@ from signoff.persistence.parts import OUR_TABLES, PARTS, VERSION_TABLE
 from signoff.persistence.sqlite import opening
 from signoff.testing import call
 from signoff.toolkits.shop import seed_shop, tables as shop_tables
+from signoff.tools.definition import define_tool
 from tests.desk import Desk
 
 LOOKALIKES = ("customer", "message", "meta", "agentpreset", "llm_api_config", "checkpoints", "writes", "signoff_notes")
@@ -283,3 +285,22 @@ def test_first_install_waits_only_briefly_for_a_reader_and_says_so(tmp_path, mon
             AgentPipeline(path)
         assert tables(path) == {"t"}
     assert AgentPipeline(path).database.installed() == {"gate", "runs"}
+
+
+def test_a_gate_keeps_its_calls_when_the_other_parts_are_installed_later(bare_database):
+    def add(ctx: ToolContext) -> None:
+        ctx.session.execute(sa.text("UPDATE counter SET n = n + 1"))
+
+    run(bare_database, "CREATE TABLE counter (id INTEGER PRIMARY KEY, n INTEGER)", "INSERT INTO counter VALUES (1, 0)")
+    alone = Gate(bare_database, tools=[define_tool(add, effect="database")])
+    alone.approvals.approve(alone.request("add", {}, key="done").approval.id, by="mei")
+    alone.resume("done")
+    waiting = alone.request("add", {}, key="waiting").approval
+    before = alone.approvals.history()
+
+    alone.database.install("runs", "checkpoints", "server", "shop")
+
+    assert alone.approvals.history() == before
+    alone.approvals.approve(waiting.id, by="mei")
+    assert alone.resume("waiting").status == "done"
+    assert run(bare_database, "SELECT n FROM counter") == [(2,)]

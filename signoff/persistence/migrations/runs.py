@@ -77,7 +77,8 @@ def _add_requesters(op: Operations) -> None:
 def _store_rounds(op: Operations) -> None:
     """Copy from the journal to the gate each round that asked for approval, and the last of each unfinished run."""
     step = "rtrim(rtrim(call_key, '0123456789'), '.')"  # of a key such as 2.0
-    op.execute(f"UPDATE signoff_approvals SET round_id = run_id || '-' || {step}")
+    # A gate that was in use before this part came has approvals too. They have their round already.
+    op.execute(f"UPDATE signoff_approvals SET round_id = run_id || '-' || {step} WHERE round_id IS NULL")
     query = """SELECT id, status IN ('running', 'awaiting_approval') FROM signoff_runs
         WHERE status IN ('running', 'awaiting_approval') OR id IN (SELECT run_id FROM signoff_approvals)"""
     for run_id, unfinished in op.execute(query).fetchall():
