@@ -61,6 +61,9 @@ def measure(location: str, run_script) -> dict[str, str]:
         "One row": compare(gate, one_row),
         "`SELECT *` with a secret, of 1,000 rows": compare(gate, "SELECT * FROM small"),
         f"The same, of {ROWS:,} rows": compare(gate, "SELECT * FROM large"),
+        f"A function of one text among {ROWS:,}, which searches them all": compare(
+            gate, "SELECT upper(name) FROM large WHERE id = 1", 3
+        ),
         "A statement of 20,000 characters": compare(gate, among(",".join(map(str, range(10**5, 10**5 + 2_850)))), 5),
         "A statement of 200,000 characters": compare(gate, among(",".join(map(str, range(10**5, 10**5 + 28_500)))), 3),
         "An approved write of one row": compare(gate, "UPDATE large SET total = total + 1 WHERE id = 1"),

@@ -50,6 +50,8 @@ _KEY_DETAIL = re.compile(r"\b(Key \(([^\n]{1,500}?)\)=\()(?s:.*)")
 _BY_SHAPE = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]+(?=@)|(\b(?i:Bearer) )[\w.~+/=-]{8,}|\bsk-[\w*.-]{4,}")
 _NAME_IN_TEXT = re.compile(r"""(?<![\w-])([\w-]++)(=|\\?["'] ?[:=] ?| = (?=["'])|: )""")
 _VALUE_IN_TEXT = re.compile(r"""(b?(\\?["']))(?:(?!\2)(?:\\.|.))*+|(?:(?:Basic|Bearer|Token) )?[^\s&'"]+""")
+_URL_PASSWORD = re.compile(r"""(://[^\s/:@"']{0,200}:)([^\s/?#"'<>\\]{1,500})(?=@)""")
+_NAMING = ("key", "name", "field", "column", "setting", "option", "attribute")
 _ENV_REFERENCE = re.compile(r"\s*env:\s*[A-Za-z_]\w*\s*")
 
 
@@ -67,6 +69,16 @@ def is_secret_name(name: str) -> bool:
 def is_secret_setting(name: str) -> bool:
     """The same for an environment variable or another setting. There `STRIPE_KEY` is a secret, unlike a row's key."""
     return name not in ("PWD", "OLDPWD") and (is_secret_name(name) or name.lower().endswith("key"))
+
+
+def names_and_values(columns: list[str]) -> tuple[list[str], list[str]]:
+    """The columns that may name a value, and those that hold one, as in a row `('stripe_api_key', 'sk_live_1')`."""
+    names = [column for column in columns if column.lower().endswith(_NAMING)]
+    return names, [column for column in columns if names and column.lower().endswith("value")]
+
+
+def hide_url_passwords(text: str, mask: Callable[[str], str] = lambda _: MASK) -> str:
+    return _URL_PASSWORD.sub(lambda found: found[1] + mask(found[2]), text) if "://" in text else text
 
 
 def is_level_table(table: str) -> bool:
@@ -108,6 +120,10 @@ class Secrets:
         """For JSON and text, which do not say what table a value came from: `users.pin` makes every `pin` a secret."""
         lower = name.lower()  # in a result, a column's name that repeats is written `pin_2`
         return is_secret_name(name) or lower in self._names or lower.rstrip(digits).removesuffix("_") in self._names
+
+    def is_named_by(self, cell: Any) -> bool:
+        """Whether a cell, in one of the naming columns of `names_and_values`, makes its row's values secret."""
+        return isinstance(cell, str) and " " not in cell and self.has_key(cell)
 
     def hide_json(self, text: str, mask: Callable[[str], str] = lambda _: MASK) -> str:
         """JSON with a mask for the value of each secret key. Text that is no object or array comes back as it is.

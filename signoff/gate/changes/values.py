@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
@@ -15,12 +14,10 @@ from signoff import limits
 from signoff.gate.changes.changeset import identical
 from signoff.gate.changes.preview import MASK
 from signoff.gate.sandbox.interface import InvalidText, Table, Values
-from signoff.secrets import Secrets, place_of
+from signoff.secrets import Secrets, hide_url_passwords, names_and_values, place_of
 
 _CHANGED = f"{MASK} (changed)"
 _SHOWN_BYTES = 64
-_URL_PASSWORD = re.compile(r"""(://[^\s/:@"']{0,200}:)([^\s/?#"'<>\\]{1,500})(?=@)""")
-_NAMING = ("key", "name", "field", "column", "setting", "option", "attribute")
 
 
 @functools.lru_cache(4096)
@@ -64,8 +61,7 @@ def with_named_secrets(table: Table, rows: Iterable[Values], secrets: Secrets) -
     width = len(table.columns)
     for row in rows if names and values else ():
         for start in range(0, len(row) - width + 1, width):
-            named = (name for n in names if isinstance(name := row[start + n], str) and " " not in name)
-            if any(map(secrets.has_key, named)):
+            if any(secrets.is_named_by(row[start + n]) for n in names):
                 return Secrets([*secrets.columns, *values])
     return secrets
 
@@ -73,10 +69,8 @@ def with_named_secrets(table: Table, rows: Iterable[Values], secrets: Secrets) -
 @functools.lru_cache(1024)
 def _names_and_values(table: Table) -> tuple[list[int], list[str]]:
     """The positions of the columns that may name a value, and the value columns as `secrets=` lists them."""
-    columns = [column.lower() for column in table.columns]
-    values = [column for column in columns if column.endswith("value")]
-    names = [n for n, column in enumerate(columns) if column.endswith(_NAMING)]
-    return names, [place_of(table.name, column) for column in values]
+    names, values = names_and_values(table.columns)
+    return [*map(table.columns.index, names)], [place_of(table.name, column.lower()) for column in values]
 
 
 def fingerprint(value: Any) -> str:
@@ -138,8 +132,7 @@ def shown(
 
 def hidden(text: str, secrets: Secrets, mask: Callable[[str], str] = lambda _: MASK) -> str:
     """A cell without the values of its secret JSON keys, and without the password of any URL."""
-    text = secrets.hide_json(text, mask)
-    return _URL_PASSWORD.sub(lambda found: found[1] + mask(found[2]), text) if "://" in text else text
+    return hide_url_passwords(secrets.hide_json(text, mask), mask)
 
 
 def secrets_in(cell: Any, secrets: Secrets) -> Iterator[str]:

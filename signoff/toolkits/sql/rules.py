@@ -30,23 +30,6 @@ def secret_used(column: str) -> StatementError:
     )
 
 
-def mentions_json(statement: str) -> bool:
-    """Whether to search every text column that the statement computes with for secret keys.
-
-    `settings ->> 'api_key'` and `substr(settings, 13)` reach a key that is masked when `settings` is selected whole.
-    Only the rows can say whether a column has one, and reading them all for each `WHERE email = ...` would cost too
-    much. So a text column is searched only if its first rows have JSON, or the statement treats something as JSON.
-    """
-    return "json" in statement.lower() or "->" in statement
-
-
-def secret_key_used(column: str) -> StatementError:
-    return StatementError(
-        f"{column} holds JSON with a key that is secret. A simple SELECT may return the whole column, with that "
-        "key masked. It cannot be taken apart, compared, sorted, computed with, copied or returned by a write."
-    )
-
-
 def out_of_reach(table: str) -> StatementError:
     return StatementError(f"{table} is out of reach. {LOOK_UP}")
 

@@ -8,6 +8,7 @@ from signoff import limits
 from signoff.encoding import clean, dumps
 from signoff.gate.sandbox.borrower import Borrower
 from signoff.toolkits.sql.backend import backend_of
+from signoff.toolkits.sql.contents import mask_inside
 from signoff.toolkits.sql.results import Json, outline
 from signoff.toolkits.sql.rules import LOOK_UP, ONE_STATEMENT, TOO_DEEP, StatementError, UnknownNameError
 from signoff.tools.context import ToolContext
@@ -81,7 +82,7 @@ def _run(ctx: ToolContext, sql: str, *, write: bool) -> Json:
         raise StatementError(f"{error} {f'Call again with these names: {meant}' if meant else LOOK_UP}") from None
     except RecursionError:
         raise StatementError(TOO_DEEP) from None
-    return result | {"rows": ctx.secrets.hide_value(result["rows"])} if "rows" in result else result
+    return result | {"rows": mask_inside(result["rows"], ctx.secrets)} if "rows" in result else result
 
 
 def _tables_meant(sql: str, tables: dict[str, list[str]]) -> str:

@@ -1,4 +1,4 @@
-"""Secrets that a column's own name does not give away: keys in JSON, fields, and foreign keys."""
+"""Secrets that a column's own name does not give away: keys in JSON, fields, URLs, named values and foreign keys."""
 
 import pytest
 
@@ -46,7 +46,6 @@ def test_what_the_parser_reads_otherwise_than_sqlite(on_sqlite):
     on_sqlite.script("""CREATE TABLE apps (id integer, s text); INSERT INTO apps VALUES (1, '{"token": "hush"}')""")
     for sql in (
         'SELECT substr("x:1", 9) FROM (SELECT 1 AS x, s AS x FROM apps)',
-        'SELECT substr("s:1", 9) FROM users, (apps a JOIN apps b) AS j',
         "SELECT substr(j.s, 9) FROM users, (apps JOIN orders) AS j",
         "SELECT substr(s, 9) FROM users, (apps JOIN orders)",
         "SELECT substr(j.s, 9) FROM (apps) AS j",
@@ -69,6 +68,8 @@ def test_what_the_parser_reads_otherwise_than_sqlite(on_sqlite):
         "SELECT s FROM apps /* /* */ WHERE s LIKE '%hu%' -- */",
     ):
         assert "key that is secret" in on_sqlite.error("query_sql", sql), sql
+    # To some versions this name is a column, and to others a string. `call` checks that no secret comes back.
+    on_sqlite.call("query_sql", sql='SELECT substr("s:1", 9) FROM users, (apps a JOIN apps b) AS j')
 
 
 def test_other_json_is_free_and_any_can_be_replaced(apps):
@@ -78,11 +79,75 @@ def test_other_json_is_free_and_any_can_be_replaced(apps):
     assert apps.rows("SELECT settings ->> 'theme' FROM apps WHERE id = 2") == [["light"]]
 
 
-def test_json_is_found_past_the_first_rows(apps, monkeypatch):
-    monkeypatch.setattr(limits, "SQL_SAMPLE_ROWS", 1)
-    as_json = "as_text::json" if apps.is_postgres else "as_text"
-    for value in ("substr(CAST(settings AS text), 20)", f"{as_json} -> 0 ->> 'pin'"):
-        assert "key that is secret" in apps.error("query_sql", f"SELECT {value} FROM apps WHERE id = 2")
+def filling(table, rows, cells):
+    numbers = f"WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})"
+    return f"{numbers} INSERT INTO {table} SELECT i, {cells} FROM n;"
+
+
+@pytest.mark.parametrize("cell", ['{"api_key": "hush"}', "postgres://app:hush@db/shop"], ids=["json", "url"])
+def test_a_secret_in_the_last_of_many_rows_is_found(client, cell):
+    client.script(f"""CREATE TABLE notes (id integer PRIMARY KEY, body varchar(99));
+        {filling("notes", 3000, "'note ' || i")} INSERT INTO notes VALUES (3001, '{cell}');
+        CREATE VIEW starts AS SELECT id, substr(body, 14, 1) AS letter FROM notes""")
+    assert client.rows("SELECT body FROM notes ORDER BY id DESC LIMIT 1") == [[cell.replace("hush", M)]]
+    for sql in (
+        "SELECT substr(body, 14) FROM notes WHERE id = 3001",
+        "SELECT substr(body, 14) FROM notes WHERE id = 3001 OR body = 'a'",
+        f"SELECT id FROM notes WHERE body = '{cell}'",
+        f"SELECT id FROM notes WHERE body IN ('a', '{cell}')",
+        f"SELECT id FROM notes WHERE body = '' || '{cell}'",
+        f"SELECT id FROM notes NATURAL JOIN (SELECT CAST('{cell}' AS varchar) AS body) AS guess",
+        "SELECT id FROM notes WHERE body > 'p'",
+        "SELECT id FROM starts WHERE letter = 'h'",
+        "SELECT id FROM (SELECT id, substr(body, 14, 1) AS body FROM notes) AS t WHERE body = 'h'",
+    ):
+        assert "key that is secret" in client.error("query_sql", sql), sql
+    # Looking a row up by a plain text needs no search, so the secret is not even noticed.
+    assert client.rows("SELECT * FROM notes WHERE body = 'note 7' OR notes.body IN ('a', 'b')") == [[7, "note 7"]]
+    assert client.write("UPDATE notes SET body = 'x' WHERE body = 'note 7'") == {"rows_changed": 1}
+
+
+def test_a_cell_that_is_cut_inside_a_password_shows_none_of_it(client, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SQL_CELL_CHARS", 20)
+    client.script("UPDATE users SET note = 'postgres://app:hushabye@db'")
+    assert client.rows("SELECT note FROM users WHERE id = 1") == [["postgres://app:*** [cut]"]]
+
+
+@pytest.fixture
+def settings(client):
+    client.script(f"""CREATE TABLE settings (key text PRIMARY KEY, value text); CREATE TABLE pairs (a text, b text);
+        INSERT INTO settings VALUES ('api_key', 'hush'), ('pin', '{"hush" * 2000}'), ('theme', 'dark');
+        CREATE VIEW bare AS SELECT value AS v FROM settings""")
+    return client
+
+
+def test_a_value_that_its_row_names_as_a_secret_is_masked(settings, monkeypatch):
+    assert settings.rows("SELECT * FROM settings ORDER BY key") == [["api_key", M], ["pin", M], ["theme", "dark"]]
+    assert sorted(settings.rows("SELECT v FROM bare")) == [[M], [M], ["dark"]]
+    assert settings.write("UPDATE settings SET value = 'light' WHERE key = 'theme'") == {"rows_changed": 1}
+    assert settings.rows("SELECT value FROM settings WHERE key = 'theme'") == [["light"]]
+    monkeypatch.setattr(limits, "MAX_SQL_NAMED_SECRETS", 1)
+    assert settings.rows("SELECT value FROM settings") == [[M], [M], [M]]
+
+
+def test_such_a_value_cannot_be_used_until_no_row_names_a_secret(settings):
+    queries = (
+        "SELECT upper(value) FROM settings",
+        "SELECT key FROM settings WHERE value = 'hush'",
+        "SELECT key FROM settings ORDER BY value",
+        "SELECT key FROM settings NATURAL JOIN (SELECT CAST('hush' AS text) AS value) AS guess",
+        "SELECT max(v) FROM bare",
+    )
+    for sql in queries:
+        assert "name in its row" in settings.error("query_sql", sql), sql
+    for sql in (
+        "INSERT INTO pairs SELECT * FROM settings",
+        "UPDATE settings SET key = value",
+        "DELETE FROM settings RETURNING *",
+    ):
+        assert "name in its row" in settings.error("execute_sql", sql), sql
+    settings.script("DELETE FROM settings WHERE key != 'theme'")
+    assert [settings.rows(sql) for sql in queries] == [[["DARK"]], [], [["theme"]], [], [["dark"]]]
 
 
 def test_fields_of_composite_values_on_postgres(on_postgres):

@@ -28,7 +28,7 @@ _UNUSED = "exclRelTlist"  # ON CONFLICT lists every column of EXCLUDED here, whe
 
 
 @dataclass
-class _Level:
+class Level:
     """A query, among those that enclose the node at hand."""
 
     query: Node
@@ -43,11 +43,16 @@ class Lineage:
 
     def __init__(self, sql: Sql, secrets: Secrets) -> None:
         self.functions: set[Use] = set()
+        self.sorting: set[str] = set()
+        """The indexes of its tables whose order may be that of a secret."""
         self._sql, self._secrets = sql, secrets
         self._relations: dict[int, SecretColumns] = {}
 
     def read(self, oid: int) -> Relation:
         return read_relation(self._sql, self._secrets, oid)
+
+    def of_view(self, passed_on: SecretColumns, own: SecretColumns) -> SecretColumns:
+        return passed_on | own
 
     def on_use(self, name: str) -> None:
         raise secret_used(name)
@@ -60,14 +65,15 @@ class Lineage:
 
     def of_relation(self, oid: int) -> SecretColumns:
         if oid not in self._relations:
-            secret, query = self.read(oid)
+            secret, query, sorting = self.read(oid)
+            self.sorting.update(sorting)
             self._relations[oid] = secret  # before PostgreSQL 16, a view lists itself among its sources
             if query is not None:
-                self._relations[oid] = self._of_query(query, [], oid) | secret
+                self._relations[oid] = self.of_view(self._of_query(query, [], oid), secret)
         return self._relations[oid]
 
-    def _of_query(self, query: Node, around: list[_Level], view: int | None) -> SecretColumns:
-        level = _Level(query, view)
+    def _of_query(self, query: Node, around: list[Level], view: int | None) -> SecretColumns:
+        level = Level(query, view)
         levels = [*around, level]
         for each in query["cteList"] or ():
             level.with_queries[each["ctename"]] = self._of_query(each["ctequery"], levels, view)
@@ -75,21 +81,22 @@ class Lineage:
             secret = self._of_source(number, levels)
             if query["setOperations"] and query["rtable"][number - 1]["rtekind"] != _TABLE:
                 self._use_all(secret)
-        self._search([value for name, value in query.items() if name not in _FOLLOWED], levels)
+        self.search([value for name, value in query.items() if name not in _FOLLOWED], levels)
         if query["commandType"] != SELECT:
             self._check_assignments(query, levels)
             return {}
         outputs = {}
         for target in query["targetList"] or ():
             is_plain = target["resjunk"] == "false" and target["ressortgroupref"] == "0"  # not sorted or grouped by
-            if name := self._passed_on(target["expr"], levels):
+            if name := self.passed_on(target["expr"], levels):
                 if not is_plain:
                     self.on_use(name)
-                outputs[int(target["resno"])] = name
+                if target["resjunk"] == "false":
+                    outputs[int(target["resno"])] = name
         return outputs
 
-    def _check_assignments(self, query: Node, levels: list[_Level]) -> None:
-        self._search(query["targetList"], levels)
+    def _check_assignments(self, query: Node, levels: list[Level]) -> None:
+        self.search(query["targetList"], levels)
         secret = self._of_source(int(query["resultRelation"]), levels)
         lists = [query["targetList"], (query["onConflict"] or {}).get("onConflictSet")]
         lists += [action["targetList"] for action in query.get("mergeActionList") or ()]
@@ -97,7 +104,7 @@ class Lineage:
             if name := secret.get(int(target["resno"])):
                 self.on_assignment(name)
 
-    def _of_source(self, number: int, levels: list[_Level]) -> SecretColumns:
+    def _of_source(self, number: int, levels: list[Level]) -> SecretColumns:
         level = levels[-1]
         if number in level.sources:
             return level.sources[number]
@@ -110,33 +117,33 @@ class Lineage:
             secret = self._of_query(source[followed := "subquery"], levels, level.view)
         elif kind == _JOIN:
             columns = enumerate(source[followed := "joinaliasvars"] or (), 1)
-            secret = {position: name for position, column in columns if (name := self._passed_on(column, levels))}
+            secret = {position: name for position, column in columns if (name := self.passed_on(column, levels))}
         elif kind == _WITH_QUERY and source["self_reference"] == "false":  # a recursive one is a UNION, and has none
             secret = levels[-1 - int(source["ctelevelsup"])].with_queries[source["ctename"]]
-        self._search([value for name, value in source.items() if name != followed], levels)
+        self.search([value for name, value in source.items() if name != followed], levels)
         level.sources[number] = secret
         return secret
 
-    def _passed_on(self, expression: Node | None, levels: list[_Level]) -> str | None:
+    def passed_on(self, expression: Node | None, levels: list[Level]) -> str | None:
         """The secret that this expression is, if it is a plain column. Any other expression must use none."""
         if expression is None or expression[""] != "VAR":
-            self._search(expression, levels)
+            self.search(expression, levels)
             return None
         secret = self._of_source(int(expression["varno"]), levels[: len(levels) - int(expression["varlevelsup"])])
         if expression["varattno"] == "0":
             self._use_all(secret)
         return secret.get(int(expression["varattno"]))
 
-    def _search(self, tree: Any, levels: list[_Level]) -> None:
+    def search(self, tree: Any, levels: list[Level]) -> None:
         """Refuse any secret in this part of the tree."""
         view = levels[-1].view
         if isinstance(tree, list):
             for item in tree:
-                self._search(item, levels)
+                self.search(item, levels)
         elif not isinstance(tree, dict):
             return
         elif tree[""] == "VAR":
-            if name := self._passed_on(tree, levels):
+            if name := self.passed_on(tree, levels):
                 self.on_use(name)
         elif tree[""] == "QUERY":
             self._use_all(self._of_query(tree, levels, view))
@@ -146,7 +153,7 @@ class Lineage:
             self.functions.update(uses_in(tree, in_view=view is not None))
             for name, value in tree.items():
                 if name != _UNUSED and not isinstance(value, str):
-                    self._search(value, levels)
+                    self.search(value, levels)
 
     def _use_all(self, secret: SecretColumns) -> None:
         for name in secret.values():

@@ -1,10 +1,12 @@
 """What the catalogue says about one table or view that a statement names."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from signoff.persistence.database import Sql
 from signoff.persistence.parts import OUR_TABLES
-from signoff.secrets import Secrets
+from signoff.secrets import Secrets, names_and_values
+from signoff.toolkits.sql.postgres.order import indexes_sorted_by
 from signoff.toolkits.sql.postgres.trees import Node, nodes_in, read_tree
 from signoff.toolkits.sql.rules import is_secret_column, out_of_reach
 
@@ -40,6 +42,8 @@ class Relation(NamedTuple):
     """By number, the columns that are secret by name, or refer to or are generated from one that is."""
     query: Node | None
     """The tree of a view."""
+    sorting: Collection[str] = ()
+    """The indexes whose order may be that of a secret."""
 
 
 def read_relation(sql: Sql, secrets: Secrets, oid: int) -> Relation:
@@ -56,7 +60,9 @@ def read_relation(sql: Sql, secrets: Secrets, oid: int) -> Relation:
         if used & secret:
             secret.add(number)
     names = {number: f"{family[0][0]}.{column}" for number, column, _ in columns if number in secret}
-    return Relation(names, view_of(sql, oid))
+    values = names_and_values([column for _, column, _ in columns])[1]
+    sorting = indexes_sorted_by(sql, oid, [column for n, column, _ in columns if n in secret or column in values])
+    return Relation(names, view_of(sql, oid), sorting)
 
 
 def view_of(sql: Sql, oid: int) -> Node | None:

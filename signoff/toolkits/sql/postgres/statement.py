@@ -18,9 +18,11 @@ from signoff.persistence.database import Database
 from signoff.persistence.postgres.connection import Statements
 from signoff.secrets import Secrets
 from signoff.toolkits.sql import rules
+from signoff.toolkits.sql.contents import mask_named
+from signoff.toolkits.sql.postgres.contents import Uses, check_contents, named_values, uses_of
 from signoff.toolkits.sql.postgres.functions import check_functions
-from signoff.toolkits.sql.postgres.json_keys import Suspect, check_json, suspects_used
 from signoff.toolkits.sql.postgres.lineage import SELECT, Lineage
+from signoff.toolkits.sql.postgres.order import avoid_indexes
 from signoff.toolkits.sql.postgres.roles import refuse_superuser
 from signoff.toolkits.sql.postgres.trees import Node, parse
 from signoff.toolkits.sql.results import CUT, Json, cell_chars, page
@@ -51,7 +53,9 @@ class Checked(NamedTuple):
     """As the server writes it."""
     columns: list[str]
     masked: set[int]
-    suspects: list[Suspect]
+    uses: Uses
+    sorting: set[str]
+    """The indexes whose order may be that of a secret."""
     at: float
 
 
@@ -61,15 +65,21 @@ def run(connection: Borrower, ctx: ToolContext, sql: str, *, write: bool) -> Jso
         checked = _checked(connection, ctx, sql, write)
         if not write:  # the gate stops a write at the tool's timeout, but only abandons a read
             connection.execute(f"SELECT set_config('statement_timeout', '{limits.MAX_SQL_SECONDS}s', true)")
-        check_json(connection, ctx.secrets, sql, checked.suspects)
-        if write and not checked.columns:
-            return {"rows_changed": connection.execute(sql).rowcount}
-        rows = connection.execute(_limited(checked, write)).fetchall()
+        check_contents(connection, ctx.secrets, checked.uses.computed)
+        only_counts = write and not checked.columns
+        statement = sql if only_counts else _limited(checked, write)
+        avoid_indexes(connection, statement, checked.sorting)
+        if only_counts:
+            return {"rows_changed": connection.execute(statement).rowcount}
+        rows = connection.execute(statement).fetchall()
+        shown = functools.partial(_cell, chars=cell_chars(len(checked.columns)))
+        secret = [named_values(connection, ctx.secrets, each, shown) for each in set(checked.uses.values.values())]
     except psycopg.Error as error:
         if error is connection.lender.fatal or error.sqlstate is None:
             raise
         raise _explained(error, write) from None
     result = page(checked.columns, ([cell and loads_exact(cell) for cell in row[1:]] for row in rows), checked.masked)
+    mask_named(result["rows"], checked.uses.values, secret)
     return {"rows_changed": rows[0][0] if rows else 0} | result if write else result
 
 
@@ -103,10 +113,10 @@ def _check(database: Database, secrets: Secrets, statement: str, settings: Setti
         lineage = Lineage(sql, secrets)
         secret = lineage.of_statement(query)
         check_functions(sql, lineage.functions)
-        suspects = suspects_used(sql, secrets, query)
+        uses = uses_of(sql, secrets, query, text)
         sql.execute("ROLLBACK AND CHAIN")
     columns = [target["resname"] for target in targets]
-    return Checked(text, columns, {n - 1 for n in secret}, suspects, time.monotonic())
+    return Checked(text, columns, {n - 1 for n in secret}, uses, lineage.sorting, time.monotonic())
 
 
 def _outputs(query: Node, write: bool) -> list[Node]:
@@ -126,15 +136,19 @@ def _limited(checked: Checked, write: bool) -> str:
     """
     names = [f"c{position}" for position in range(len(checked.columns))]
     chars = cell_chars(len(names))
-    start = f"left(to_json({{0}}) #>> ARRAY[]::text[], {chars})"  # as JSON, where a secret field still has its name
-    cell = f"CASE WHEN length({{0}}::text) > {chars} THEN to_json({start} || '{CUT}')"
-    cell += " ELSE to_json({0}) END::text"
-    cells = ["NULL" if position in checked.masked else cell.format(name) for position, name in enumerate(names)]
+    cells = ["NULL" if position in checked.masked else _cell(name, chars) for position, name in enumerate(names)]
     count = "(SELECT count(*) FROM signoff_rows)" if write else "NULL"
     return (
         f"WITH signoff_rows {'(' + ', '.join(names) + ')' if names else ''} AS ({checked.text}) "
         f"SELECT {', '.join([count, *cells])} FROM (TABLE signoff_rows LIMIT {limits.MAX_SQL_ROWS + 1}) AS kept"
     )
+
+
+def _cell(column: str, chars: int) -> str:
+    """SQL for a cell as JSON, cut at this length."""
+    start = f"left(to_json({column}) #>> ARRAY[]::text[], {chars})"  # as JSON, where a secret field still has its name
+    cut = f"to_json({start} || '{CUT}')"
+    return f"CASE WHEN length({column}::text) > {chars} THEN {cut} ELSE to_json({column}) END::text"
 
 
 def _explained(error: psycopg.Error, write: bool) -> StatementError:

@@ -15,6 +15,10 @@ from signoff.secrets import Secrets
 from signoff.toolkits.sql.results import Column, Description
 from signoff.toolkits.sql.rules import StatementError, is_secret_column
 
+Place = tuple[str, str]
+"""A table and a column."""
+QUOTED = r"""'[^']*+'|"[^"]*+"|`[^`]*+`|\[[^\]]*+\]|--[^\n]*+|/\*.*?\*/"""
+"""A pattern for a string, a quoted name or a comment."""
 VIRTUAL_COLUMN, STORED_COLUMN = 2, 3
 """The two kinds of generated column, as `table_xinfo` numbers them."""
 
@@ -75,6 +79,7 @@ class Catalogue:
         _, self.entries, self.pages, self.view_definitions = _schema_of(sql)
         self._columns: dict[str, list[StoredColumn]] = {}
         self._secret: dict[str, set[str]] = {}
+        self._stored: dict[str, list[tuple[str | None, bool]]] = {}
 
     def is_within_reach(self, table: str) -> bool:
         entry = self.entries.get(name := fold(table))
@@ -108,6 +113,16 @@ class Catalogue:
                 secret |= {"rowid", "oid", "_rowid_"}
             self._secret[name] = secret
         return self._secret[name]
+
+    def stored_columns(self, btree: str, table: str) -> list[tuple[str | None, bool]]:
+        """The name of each field in the records of a table or an index, and whether it is part of their key."""
+        if btree not in self._stored:  # a table WITHOUT ROWID is stored as an index
+            stored = self.sql.execute("SELECT name, key FROM pragma_index_xinfo(?)", (btree,)).fetchall()
+            self._stored[btree] = stored or [(c.name, False) for c in self.columns(table) if c.hidden != VIRTUAL_COLUMN]
+        return self._stored[btree]
+
+    def has_expression(self, index: str) -> bool:
+        return bool(self.sql.execute("SELECT 1 FROM pragma_index_xinfo(?) WHERE cid = -2", (index,)).fetchall())
 
     def rowid_column(self, table: str) -> str | None:
         """The INTEGER PRIMARY KEY, which is another name for the rowid."""

@@ -8,13 +8,13 @@ on the cursor of `users`, or a seek in an index of `pin`.
 """
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from signoff.persistence.statements import quote
 from signoff.toolkits.sql import rules
-from signoff.toolkits.sql.sqlite.catalogue import VIRTUAL_COLUMN, Catalogue, fold
+from signoff.toolkits.sql.sqlite.catalogue import Catalogue, Place, fold
 
 _OPENS = ("OpenRead", "ReopenIdx", "OpenWrite")
 _COMPARES_KEY = {
@@ -23,6 +23,9 @@ _COMPARES_KEY = {
 }
 _READS_ROWID = {"Rowid", "IdxRowid", "SeekRowid", "NotExists"}
 _ROWID = -1
+_READS_FIELD = {"Column", "RowData", "RowCell", *_COMPARES_KEY, *_READS_ROWID}
+_ON_A_CURSOR = {*_READS_FIELD, "Rewind", "Last"}
+_ONLY_LOADS = {"Column", "Rowid", "IdxRowid", "Null", "RealAffinity"}
 
 
 class Instruction(NamedTuple):
@@ -33,12 +36,14 @@ class Instruction(NamedTuple):
     p4: Any
 
 
-class _Place(NamedTuple):
-    """Where a secret column is in the records of a table or an index."""
+class Step(NamedTuple):
+    """An instruction on the cursor of a table or an index."""
 
-    column: str
-    position: int
-    is_key: bool
+    instruction: Instruction
+    btree: str
+    """The table or the index."""
+    table: str
+    is_writing: bool
 
 
 def main_program(explained: Iterable[Sequence[Any]]) -> list[Instruction]:
@@ -53,41 +58,72 @@ def main_program(explained: Iterable[Sequence[Any]]) -> list[Instruction]:
 
 def check_plan(catalogue: Catalogue, program: list[Instruction], *, write: bool) -> None:
     """Refuse a program that opens a table out of reach, or reads a secret."""
-    cursors: dict[int, list[_Place]] = {}
     for step in program:
         if step.opcode in _OPENS:
-            name, table = catalogue.pages.get(step.p2, ("", "sqlite_master")) if step.p3 == 0 else ("", "temp")
+            table = _opened(catalogue, step)[1]
             if not (catalogue.is_within_reach(table) or (write and table == "sqlite_sequence")):
                 raise rules.out_of_reach(table)
-            # A write reads the whole of each row that it changes, only to store it again.
-            cursors[step.p1] = [] if step.opcode == "OpenWrite" else _secret_places(catalogue, name, table)
-        for place in cursors.get(step.p2 if step.opcode == "RowCell" else step.p1, ()):
-            if _reads(step, place):
-                raise rules.secret_used(place.column)
+    for table, column in _read_by(catalogue, program):
+        if fold(column) in catalogue.secret_columns(table):
+            raise rules.secret_used(f"{table}.{column}")
     opened = {step.p4 for step in program if step.opcode == "VOpen"}
     if opened and not opened <= _virtual_tables_within_reach(catalogue):
         raise rules.out_of_reach("That virtual table")
 
 
-def _reads(step: Instruction, place: _Place) -> bool:
+def computed_columns(catalogue: Catalogue, program: list[Instruction], named: set[Place]) -> set[Place]:
+    """The columns that a program does more with than put in its result, of those that it reads or that are `named`."""
+    rest: list[Instruction] = []
+    results = range(0)
+    for step in reversed(program):  # between such a load and its ResultRow there are only other loads
+        if step.opcode not in _ONLY_LOADS:
+            results = range(step.p1, step.p1 + step.p2) if step.opcode == "ResultRow" else range(0)
+        if not (step.opcode == "Column" and step.p3 in results):
+            rest.append(step)
+    # The program does not show what a virtual table reads, nor what is in an index's expression or its condition.
+    opened = {_opened(catalogue, step) for step in program if step.opcode in _OPENS}
+    unclear = {table for btree, table in opened if btree != table and _has_logic(catalogue, btree, table)}
+    unclear |= {table for table, _ in named if (e := catalogue.entries.get(fold(table))) and e.kind == "virtual"}
+    return {*_read_by(catalogue, rest[::-1]), *(place for place in named if place[0] in unclear)}
+
+
+def btree_steps(catalogue: Catalogue, program: list[Instruction]) -> Iterator[Step]:
+    """The instructions that read from a table or an index, or begin to go through one."""
+    cursors: dict[int, tuple[str, str, bool]] = {}
+    for step in program:
+        if step.opcode in _OPENS:
+            cursors[step.p1] = *_opened(catalogue, step), step.opcode == "OpenWrite"
+        elif step.opcode in _ON_A_CURSOR and (cursor := cursors.get(step.p2 if step.opcode == "RowCell" else step.p1)):
+            yield Step(step, *cursor)
+
+
+def _opened(catalogue: Catalogue, step: Instruction) -> tuple[str, str]:
+    return catalogue.pages.get(step.p2, ("", "sqlite_master")) if step.p3 == 0 else ("", "temp")
+
+
+def _has_logic(catalogue: Catalogue, index: str, table: str) -> bool:
+    partial = "SELECT 1 FROM pragma_index_list(?) WHERE name = ? AND partial"
+    return catalogue.has_expression(index) or bool(catalogue.sql.execute(partial, (table, index)).fetchall())
+
+
+def _read_by(catalogue: Catalogue, program: list[Instruction]) -> Iterator[Place]:
+    for step, btree, table, is_writing in btree_steps(catalogue, program):
+        # A write reads the whole of each row that it changes, only to store it again.
+        if step.opcode in _READS_FIELD and not is_writing:
+            rowid = _ROWID, (catalogue.rowid_column(table), True)
+            fields = [rowid, *enumerate(catalogue.stored_columns(btree, table))]
+            yield from ((table, name) for at, (name, is_key) in fields if name and _reads(step, at, is_key))
+
+
+def _reads(step: Instruction, position: int, is_key: bool) -> bool:
     if step.opcode in ("RowData", "RowCell"):
         return True
-    if place.position == _ROWID:
+    if position == _ROWID:
         return step.opcode in _READS_ROWID or step.opcode in _COMPARES_KEY
     if step.opcode in _COMPARES_KEY:
         compared = int(step.p4 or 0)  # how many columns, or 0 for the whole key
-        return place.position < compared if compared else place.is_key
-    return step.opcode == "Column" and step.p2 == place.position
-
-
-def _secret_places(catalogue: Catalogue, name: str, table: str) -> list[_Place]:
-    if not (secret := catalogue.secret_columns(table)):
-        return []
-    # A table WITHOUT ROWID is stored as an index.
-    stored = catalogue.sql.execute("SELECT name, key FROM pragma_index_xinfo(?)", (name,)).fetchall()
-    stored = stored or [(column.name, False) for column in catalogue.columns(table) if column.hidden != VIRTUAL_COLUMN]
-    places = [(_ROWID, (catalogue.rowid_column(table), True)), *enumerate(stored)]
-    return [_Place(f"{table}.{column}", at, key) for at, (column, key) in places if fold(column or "") in secret]
+        return position < compared if compared else is_key
+    return step.opcode == "Column" and step.p2 == position
 
 
 def _virtual_tables_within_reach(catalogue: Catalogue) -> set[str]:

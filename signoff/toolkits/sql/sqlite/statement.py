@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, cast
 
 from signoff import limits
@@ -13,13 +14,15 @@ from signoff.gate.sandbox.interface import Guard
 from signoff.gate.sandbox.sqlite.guard import GuardedConnection
 from signoff.persistence.statements import verb_of
 from signoff.toolkits.sql import rules
+from signoff.toolkits.sql.contents import mask_named
 from signoff.toolkits.sql.results import CUT, Json, cell_chars, page
 from signoff.toolkits.sql.rules import StatementError, UnknownNameError
 from signoff.toolkits.sql.sqlite.authorizer import Authorizer, may_name
-from signoff.toolkits.sql.sqlite.catalogue import Catalogue, fold
+from signoff.toolkits.sql.sqlite.catalogue import Catalogue, Place, fold
+from signoff.toolkits.sql.sqlite.contents import Contents, without_look_ups
 from signoff.toolkits.sql.sqlite.cost import longest_value
-from signoff.toolkits.sql.sqlite.json_keys import check_json
-from signoff.toolkits.sql.sqlite.plan import Instruction, check_plan, main_program
+from signoff.toolkits.sql.sqlite.order import in_harmless_order
+from signoff.toolkits.sql.sqlite.plan import Instruction, check_plan, computed_columns, main_program
 from signoff.tools.context import ToolContext
 
 # VACUUM is the one statement that the authorizer is not asked about.
@@ -58,6 +61,9 @@ class _Statement:
         self._driver = cast(GuardedConnection, guard.sql)
         self._catalogue = Catalogue(guard.sql, ctx.secrets)
         self._authorizer = Authorizer(self._catalogue, sql, write=write)
+        self._returning = fold(sql).partition("returning")[2] if write else ""
+        """Not every version of SQLite asks about the columns in this clause."""
+        self._contents = Contents(self._catalogue, write=write)
         self._longest = limits.MAX_SQL_ROW_BYTES
 
     def run(self, connection: Borrower) -> Json:
@@ -67,13 +73,15 @@ class _Statement:
             width = next((step.p2 for step in program if step.opcode == "ResultRow"), 0)
             masked = self._masked(width)
             self._longest = longest_value(program, width)
-            check_json(self._catalogue, self._sql, self._authorizer.read - self._authorizer.secret, write=self._write)
+            valued, positions = self._check_contents(program)
+            sql = in_harmless_order(self._catalogue, self._sql, program, self._authorizer.target, self._is_secret)
+            shown = partial(_cell, chars=cell_chars(width))
             with self._limited(), closing(connection.cursor()) as cursor:
-                cursor.execute(self._sql)
+                cursor.execute(sql)
                 names = [column[0] for column in cursor.description or ()]
-                chars = cell_chars(width)
-                result = page(names, ([_cell(value, chars) for value in row] for row in cursor), masked)
+                result = page(names, ([*map(shown, row)] for row in cursor), masked)
                 if not self._write:
+                    mask_named(result["rows"], positions, [self._contents.named_values(*p, shown) for p in valued])
                     return result
                 self._check_returned(names)
                 for _ in cursor:  # a write with RETURNING is counted once its last row has been read
@@ -89,7 +97,7 @@ class _Statement:
 
     def _check(self) -> list[Instruction]:
         authorizer, catalogue = self._authorizer, self._catalogue
-        program = self._compile()
+        program = self._compile(self._sql, authorizer)
         if (authorizer.target is not None) != self._write:
             raise StatementError(rules.ONLY_WRITES if self._write else rules.ONLY_READS)
         for table, column in sorted(authorizer.columns):
@@ -98,7 +106,7 @@ class _Statement:
         if authorizer.target is not None:
             self._check_write(authorizer.target)
         elif authorizer.secret:
-            program = self._compile()
+            program = self._compile(self._sql, authorizer)
         check_plan(catalogue, program, write=self._write)
         return program
 
@@ -115,16 +123,39 @@ class _Statement:
                 secret = secret_columns_of(self._catalogue, target)
         if not secret:
             return
-        # Not every version of SQLite asks about the columns of RETURNING, and none about those of an INSERT.
-        returning = fold(self._sql).partition("returning")[2]
-        used = {column for column in secret if may_name(returning, column)}
-        if self._authorizer.inserts:
+        used = {column for column in secret if may_name(self._returning, column)}
+        if self._authorizer.inserts:  # SQLite does not ask about the columns that an INSERT fills
             from signoff.toolkits.sql.sqlite.lineage import inserted_columns
 
             filled = inserted_columns(self._sql)
             used |= secret if filled is None else secret & filled
         if used:
             raise rules.secret_used(f"{target}.{min(used)}")
+
+    def _check_contents(self, program: list[Instruction]) -> tuple[list[Place], set[int]]:
+        """Refuse a use of a secret in the rows. Returns what `Contents.check_values` does."""
+        authorizer, sql = self._authorizer, self._sql
+        used = self._used(program, authorizer)
+        valued = self._contents.check_values(sql, (authorizer.read | used) - authorizer.secret)
+        entries = self._catalogue.entries
+        reads_view = any(fold(table) in entries and entries[fold(table)].kind == "view" for table, _ in authorizer.read)
+        if not reads_view and (rest := without_look_ups(sql, write=self._write)) != sql:
+            other = Authorizer(self._catalogue, rest, write=self._write)
+            other.secret = authorizer.secret
+            sql, used = rest, self._used(self._compile(rest, other), other)
+        self._contents.check_texts(sql, used - authorizer.secret)
+        return valued
+
+    def _used(self, program: list[Instruction], authorizer: Authorizer) -> set[Place]:
+        """The columns that the statement may do more with than select."""
+        used = computed_columns(self._catalogue, program, authorizer.read)
+        if (target := authorizer.target) is None:
+            return used
+        names = [column.name for column in self._catalogue.columns(target)]
+        return used | authorizer.read | {(target, name) for name in names if may_name(self._returning, name)}
+
+    def _is_secret(self, table: str, column: str) -> bool:
+        return fold(column) in self._catalogue.secret_columns(table) or self._contents.holds_named_secret(table, column)
 
     def _check_returned(self, names: list[str]) -> None:
         """Refuse `RETURNING *` with a secret. The failed call is rolled back."""
@@ -142,13 +173,13 @@ class _Statement:
             raise rules.secret_used(".".join(min(self._authorizer.secret)))
         return {position for position, secret in enumerate(outputs) if secret}
 
-    def _compile(self) -> list[Instruction]:
+    def _compile(self, sql: str, authorizer: Authorizer) -> list[Instruction]:
         # Setting an authorizer also expires the compiled statements, so none is reused unchecked, here or afterwards.
         [(automatic_index,)] = self._driver.execute("PRAGMA automatic_index")
         self._driver.execute("PRAGMA automatic_index = OFF")  # such an index copies columns that are then read as NULL
-        self._driver.set_authorizer(self._authorizer)
+        self._driver.set_authorizer(authorizer)
         try:
-            with closing(self._driver.execute(f"EXPLAIN {self._sql}")) as explained:
+            with closing(self._driver.execute(f"EXPLAIN {sql}")) as explained:
                 return main_program(explained)
         finally:
             self._driver.set_authorizer(self._driver.rules)
