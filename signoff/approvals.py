@@ -62,12 +62,12 @@ class ApprovalPolicy:
 
 @dataclass(frozen=True)
 class Denial:
-    """The verdict that a call may not run, whoever would approve it."""
+    """The ruling that a call may not run, whoever would approve it."""
 
     reason: str
 
 
-def as_verdict(value: object, reason: str) -> ApprovalPolicy | Denial:
+def as_ruling(value: object, reason: str) -> ApprovalPolicy | Denial:
     """What a rule or a tool's approval function answered. `reason` is for the case that it is `"deny"`."""
     if isinstance(value, ApprovalPolicy | Denial):
         return value

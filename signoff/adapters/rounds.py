@@ -178,7 +178,7 @@ class Rounds:
         return None
 
     def _caller(self) -> BareCaller:
-        refuse_second_transaction(self.gate.database.location, journal=True)
+        refuse_second_transaction(self.gate.database.location, readers_may=True)
         return BareCaller(self.gate.config, self.loop, self._cancelled)
 
 

@@ -69,7 +69,7 @@ class _Commit:
                 hook_failed=self._hook_failed,
             )
         except _NotAllowed:
-            return self._caller.committed([])  # the next plan has the verdicts, and asks or denies
+            return self._caller.committed([])  # the next plan has the rulings, and asks or denies
         if obstacles:
             self._record_obstacles(obstacles)
         else:
@@ -118,11 +118,11 @@ class _Commit:
     def _is_allowed(self, ready: ReadyCall, reviewed: Review) -> bool:
         if reviewed.judgement is None:
             return True
-        verdict = reviewed.judgement.verdict
-        self._planner.note_verdict(ready.call, verdict)
-        if isinstance(verdict, Denial):
+        ruling = reviewed.judgement.ruling
+        self._planner.note_ruling(ready.call, ruling)
+        if isinstance(ruling, Denial):
             return False
-        return satisfies(ready.approved.approval, verdict) if ready.approved else verdict.tier == "auto"
+        return satisfies(ready.approved.approval, ruling) if ready.approved else ruling.tier == "auto"
 
     def _record_obstacles(self, obstacles: "dict[int, Outcome | Changed]") -> None:
         """Ask again about the calls that changed. If one failed instead, the others end with it."""

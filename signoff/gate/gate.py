@@ -212,7 +212,7 @@ class Gate:
 
     def _request(self, caller: "BareCaller", round: Round, *, several: bool) -> list[CallResult]:
         assert round.key is not None
-        refuse_second_transaction(self.database.location, journal=True)
+        refuse_second_transaction(self.database.location, readers_may=True)
         digest = request_digest(round)
         with self.database.read() as sql:
             known = store.find_request(sql, round.key, round.tenant)
@@ -225,7 +225,7 @@ class Gate:
         return results_of(self.config, caller.go_on(round.key, round.tenant), caller.values, caller.followed)
 
     def _resume(self, caller: "BareCaller", key: str, tenant: str | None) -> CallResult | list[CallResult]:
-        refuse_second_transaction(self.database.location, journal=True)
+        refuse_second_transaction(self.database.location, readers_may=True)
         results = results_of(self.config, caller.go_on(*check_key(key, tenant)), caller.values, caller.followed)
         return results if caller.several else results[0]
 

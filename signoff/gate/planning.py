@@ -98,8 +98,8 @@ class Planner:
     find_tool: Callable[[str], Tool]
     policies: Mapping[str, ApprovalPolicy] = field(default_factory=dict)
     """What the caller demands, by tool, on top of each tool's own policy."""
-    verdicts: dict[str, ApprovalPolicy | Denial] = field(default_factory=dict)
-    """By call, the strictest verdict on its rows that this caller has seen. A commit always takes a new one."""
+    rulings: dict[str, ApprovalPolicy | Denial] = field(default_factory=dict)
+    """By call, the strictest ruling on its rows that this caller has seen. A commit always takes a new one."""
 
     @property
     def database(self) -> Database:
@@ -172,7 +172,7 @@ class Planner:
             if cover and tool.effect == "external" and arguments.shown == shown and satisfies(cover, ready.policy):
                 return ready
             # Its rows may turn out to need an approval, and nothing else in the round may have run by then.
-            unjudged = reads_rows(self.config.rules, ready.bound) and call.key not in self.verdicts
+            unjudged = reads_rows(self.config.rules, ready.bound) and call.key not in self.rulings
             return (
                 ready.ask("call") if ready.policy.tier != "auto" or (unjudged and len(self.round.calls) > 1) else ready
             )
@@ -205,27 +205,27 @@ class Planner:
             from signoff.gate.receipts.undo import bind
 
             bound = bind(self.config, bound)
-        verdict, reasons = self._judge_arguments(bound)
+        ruling, reasons = self._judge_arguments(bound)
         policy = self.policies.get(call.tool, _AUTO)
-        for each in (verdict, self.verdicts.get(call.key, _AUTO)):
+        for each in (ruling, self.rulings.get(call.key, _AUTO)):
             if isinstance(each, Denial):
                 raise DeniedError(each.reason)
             policy = strictest(policy, each)
         return ReadyCall(call, bound, policy, round.approvals.get(call.key), " ".join(reasons) or None)
 
-    def note_verdict(self, call: Call, verdict: ApprovalPolicy | Denial) -> None:
-        """Keep a verdict on a call's rows for the next plan."""
-        known = self.verdicts.get(call.key)
-        if isinstance(verdict, ApprovalPolicy) and isinstance(known, ApprovalPolicy):
-            verdict = strictest(verdict, known)
-        self.verdicts[call.key] = verdict
+    def note_ruling(self, call: Call, ruling: ApprovalPolicy | Denial) -> None:
+        """Keep a ruling on a call's rows for the next plan."""
+        known = self.rulings.get(call.key)
+        if isinstance(ruling, ApprovalPolicy) and isinstance(known, ApprovalPolicy):
+            ruling = strictest(ruling, known)
+        self.rulings[call.key] = ruling
 
     def _judge_arguments(self, bound: BoundTool) -> Judgement:
-        """As much of the verdict as is known before the call has run."""
+        """As much of the ruling as is known before the call has run."""
         policy, rules = bound.tool.policy, self.config.rules
         if bound.tool.effect != "database" and (rules or policy.reads_proposal):
             return judge(rules, bound, proposal_of(bound))
-        return Judgement(_AUTO if policy.reads_proposal else policy.verdict(bound.arguments.values))
+        return Judgement(_AUTO if policy.reads_proposal else policy.ruling(bound.arguments.values))
 
 
 def not_run_after(failed: Call, call: Call) -> Result:

@@ -36,7 +36,7 @@ def ask(caller: Caller, plan: Sequence[PlannedCall]) -> None:
             for stored in asked:
                 recorder.ask(stored)
     else:
-        caller.committed([])  # only verdicts are new, and they call for a new plan
+        caller.committed([])  # only rulings are new, and they call for a new plan
 
 
 def run(

@@ -27,7 +27,8 @@ class Toolbox:
             from signoff.tools.definition import define_tool, find_tool
 
             tool = find_tool(source) if isinstance(source, str) else define_tool(source)
-            self._given[tool.name] = tool
+            if self._given.setdefault(tool.name, tool) != tool:
+                raise InvalidInputError(f"Two tools are named {tool.name!r}.", hint="Give one of them another `name`.")
 
     def offered(self) -> "list[Tool]":
         """The tools to show a model. A ready-made one is among them only if it was given by name."""

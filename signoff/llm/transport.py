@@ -21,7 +21,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from signoff.llm.reply import IDLE_SECONDS, AsyncPieces, Delta, Pieces, Reply, deltas_since
+from signoff.llm.reply import IDLE, IDLE_SECONDS, AsyncPieces, Delta, Pieces, Reply, deltas_since
 from signoff.threads import background_loop, spawn
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def follow(job: Exchange) -> Pieces:
             try:
                 *_, last = items = [inbox.get(timeout=IDLE_SECONDS), *(inbox.get() for _ in range(inbox.qsize()))]
             except queue.Empty:
-                items = [Delta("idle", "")]
+                items = [IDLE]
             yield from _joined(items)
     finally:
         if not isinstance(last, Reply):

@@ -127,8 +127,8 @@ def session_for(database: Database, *, write: bool = False) -> Iterator["Session
         yield session
 
 
-def refuse_second_transaction(location: str, *, journal: bool = False) -> None:
-    """Raise if a tool is running on `location`. With `journal`, allow a read tool, since it may run an agent."""
+def refuse_second_transaction(location: str, *, readers_may: bool = False) -> None:
+    """Raise if a tool is running on `location`. With `readers_may`, allow a read tool, since it may run an agent."""
     tool = running_tool()
     if tool is None or tool.database.location != location:
         return
@@ -137,5 +137,5 @@ def refuse_second_transaction(location: str, *, journal: bool = False) -> None:
             "A database tool cannot open a second transaction: its write would escape the approval.",
             hint="Use ctx.session or a manager.",
         )
-    if not journal:
+    if not readers_may:
         raise tool.refuse("This tool may only read.", hint="Declare it with effect='database'.")

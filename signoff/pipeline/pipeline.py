@@ -1,6 +1,5 @@
 """`AgentPipeline`: one database, with its agents, runs and approvals."""
 
-import logging
 from collections.abc import AsyncGenerator, Collection, Generator, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from signoff.gate.approvals.rules import Rules
 from signoff.gate.gate import Gate
 from signoff.gate.toolbox import Toolbox
 from signoff.limits import check_page
+from signoff.logs import get_logger
 from signoff.persistence.database import Location, open_database
 from signoff.pipeline.agent import Agent
 from signoff.pipeline.reports import report
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from signoff.presets import AgentPreset
     from signoff.tools.context import ToolContext
 
-_log = logging.getLogger("signoff")
+_log = get_logger("signoff")
 
 
 @dataclass(frozen=True)

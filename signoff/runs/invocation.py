@@ -93,7 +93,7 @@ class Invocation:
         self.forget_before: str | None = None
         self.tool_runs: ToolRuns | None = None
         """Set while the `tools` node runs, if LangChain has callbacks that listen."""
-        self._verdicts: dict[str, ApprovalPolicy | Denial] = {}
+        self._rulings: dict[str, ApprovalPolicy | Denial] = {}
         self._started: set[str] = set()
         self._planner: Planner | None = None
         self._plan: list[PlannedCall] | None = None
@@ -145,7 +145,7 @@ class Invocation:
     def _plan_for(self, round: Round) -> None:
         if not round.stored:
             round.guards = self.config.guards
-        self._planner = Planner(self.config, round, self.preset.find_tool, self.preset.policies, self._verdicts)
+        self._planner = Planner(self.config, round, self.preset.find_tool, self.preset.policies, self._rulings)
 
     # Writing
 

@@ -1,11 +1,11 @@
-"""A tool's `approval` option, as a function from a call to a verdict."""
+"""A tool's `approval` option, as a function from a call to a ruling."""
 
 import copy
 import inspect
 from collections.abc import Callable, Collection
 from typing import Any, Literal
 
-from signoff.approvals import ApprovalPolicy, Denial, Proposal, Tier, as_verdict
+from signoff.approvals import ApprovalPolicy, Denial, Proposal, Tier, as_ruling
 from signoff.errors import InvalidInputError
 from signoff.logs import get_logger
 
@@ -20,16 +20,16 @@ class ToolPolicy:
 
     def __init__(self, approval: ApprovalOption, tool: str, names: Collection[str]) -> None:
         self._tool, self._reason = tool, f"The approval policy of {tool} does not allow this call."
-        self._fixed = None if callable(approval) else as_verdict(approval, self._reason)
+        self._fixed = None if callable(approval) else as_ruling(approval, self._reason)
         self.reads_proposal = False
-        """Whether the verdict needs a `Proposal`, and so for a database tool its rows."""
+        """Whether the ruling needs a `Proposal`, and so for a database tool its rows."""
         if callable(approval):
             self.reads_proposal = "proposal" in inspect.signature(approval).parameters and "proposal" not in names
             self._ask = _asker(approval, names, self.reads_proposal)
 
-    def verdict(self, values: dict[str, Any], proposal: Proposal | None = None) -> ApprovalPolicy | Denial:
+    def ruling(self, values: dict[str, Any], proposal: Proposal | None = None) -> ApprovalPolicy | Denial:
         try:
-            return self._fixed or as_verdict(self._ask(copy.deepcopy(values), proposal), self._reason)
+            return self._fixed or as_ruling(self._ask(copy.deepcopy(values), proposal), self._reason)
         except (Exception, SystemExit) as error:
             _log.warning("The approval policy of %r failed with %r, so a person is asked.", self._tool, error)
             return ApprovalPolicy("single")

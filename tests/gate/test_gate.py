@@ -231,3 +231,10 @@ print([name for name in sys.modules if name.startswith(("langgraph", "langchain"
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr, desk.refunded) == ("[]\n", "", [1, 1, 1])
+
+
+def test_a_tool_cannot_take_the_place_of_another_with_its_name(tmp_path):
+    write, read = define_tool(refund, effect="database"), define_tool(refund, effect="read")
+    with pytest.raises(InvalidInputError, match="Two tools are named 'refund'"):
+        Gate(tmp_path / "shop.sqlite", [write, read])
+    assert Gate(tmp_path / "shop.sqlite", [write, write]).config.tools.offered() == [write]

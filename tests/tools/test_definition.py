@@ -232,7 +232,7 @@ def test_a_policy_function_gets_the_validated_arguments(policy):
     def pay(amount: int, note: str = ""): ...
 
     defined = define_tool(pay, approval=policy)
-    assert [defined.policy.verdict(defined.validate({"amount": amount}).values).tier for amount in ("5", "500")] == [
+    assert [defined.policy.ruling(defined.validate({"amount": amount}).values).tier for amount in ("5", "500")] == [
         "auto",
         "single",
     ]
@@ -242,7 +242,7 @@ def test_a_policy_function_gets_the_validated_arguments(policy):
 def test_a_broken_policy_asks_a_person_and_changes_no_argument(policy):
     defined = define_tool(lambda b: b, name="pay", effect="read", approval=policy)
     arguments = defined.validate({"b": [1]})
-    assert defined.policy.verdict(arguments.values) == ApprovalPolicy("single")
+    assert defined.policy.ruling(arguments.values) == ApprovalPolicy("single")
     assert arguments.values == {"b": [1]}
 
 

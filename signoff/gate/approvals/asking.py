@@ -28,7 +28,7 @@ class Review(NamedTuple):
     """What was made of a database call's rows while its transaction held them."""
 
     judgement: Judgement | None
-    """`None` if the verdict does not depend on them."""
+    """`None` if the ruling does not depend on them."""
     summary: str | None
     notes: Sequence[str] = ()
     """For an undo, what it cannot take back."""
@@ -69,12 +69,12 @@ def approval_for(
 ) -> StoredApproval | Result | None:
     """The approval for a call that has been tried, its result if it is denied, or `None` if its rows need nobody."""
     if reviewed and reviewed.judgement:
-        verdict, reasons = reviewed.judgement
-        planner.note_verdict(needed.call, verdict)
-        if isinstance(verdict, Denial):
-            return Result.failure(needed.call.key, "denied", verdict.reason)
+        ruling, reasons = reviewed.judgement
+        planner.note_ruling(needed.call, ruling)
+        if isinstance(ruling, Denial):
+            return Result.failure(needed.call.key, "denied", ruling.reason)
         note = "\n".join(filter(None, [needed.note, " ".join(reasons)])) or None
-        needed = replace(needed, policy=strictest(needed.policy, verdict), note=note)
+        needed = replace(needed, policy=strictest(needed.policy, ruling), note=note)
     if needed.policy.tier == "auto":
         return None
     if reviewed and reviewed.notes:

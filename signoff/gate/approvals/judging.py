@@ -1,15 +1,15 @@
 """Putting a call before the gate's rules and its tool's own functions.
 
-A verdict that reads rows is taken twice: on the trial's rows, to choose whom to ask, and again on the rows that are
+A ruling that reads rows is taken twice: on the trial's rows, to choose whom to ask, and again on the rows that are
 about to commit, inside that transaction. Say refunds under 20 need nobody, and an order grows to 5,000 after the trial.
-The second verdict wants an approval that the call does not have, so the write is rolled back and a person is asked.
+The second ruling wants an approval that the call does not have, so the write is rolled back and a person is asked.
 """
 
 import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from signoff.approvals import ApprovalPolicy, Change, Denial, Proposal, as_verdict
+from signoff.approvals import ApprovalPolicy, Change, Denial, Proposal, as_ruling
 from signoff.encoding import clean
 from signoff.gate.approvals.policies import strictest
 from signoff.gate.approvals.rules import AnyRule
@@ -23,7 +23,7 @@ _log = get_logger("signoff")
 class Judgement(NamedTuple):
     """What the rules and the tool's policy say together."""
 
-    verdict: ApprovalPolicy | Denial
+    ruling: ApprovalPolicy | Denial
     reasons: Sequence[str] = ()
     """Those of the rules that ask for an approval."""
 
@@ -49,21 +49,21 @@ def proposal_of(
 
 
 def judge(rules: Sequence[AnyRule], bound: BoundTool, proposal: Proposal) -> Judgement:
-    verdict = bound.tool.policy.verdict(bound.arguments.values, proposal)
+    ruling = bound.tool.policy.ruling(bound.arguments.values, proposal)
     reasons: list[str] = []
     for rule in rules:
-        if isinstance(verdict, Denial):
+        if isinstance(ruling, Denial):
             break
         if (answer := _answer(rule, proposal)) is not None:
-            verdict = answer if isinstance(answer, Denial) else strictest(verdict, answer)
+            ruling = answer if isinstance(answer, Denial) else strictest(ruling, answer)
             reasons += filter(None, [getattr(rule, "reason", None)])
-    return Judgement(verdict, reasons)
+    return Judgement(ruling, reasons)
 
 
 def _answer(rule: AnyRule, proposal: Proposal) -> ApprovalPolicy | Denial | None:
     try:
         answer = rule(proposal)
-        return None if answer is None else as_verdict(answer, "A rule does not allow this call.")
+        return None if answer is None else as_ruling(answer, "A rule does not allow this call.")
     except (Exception, SystemExit) as error:
         # Asking someone would not do: the rule may have been about to deny the call, or to demand a role.
         _log.warning("A rule failed on a call of %r, which is therefore denied.", proposal.tool, exc_info=True)

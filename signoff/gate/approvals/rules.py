@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from signoff.approvals import ApprovalPolicy, Change, Denial, Proposal, Tier, as_verdict
+from signoff.approvals import ApprovalPolicy, Change, Denial, Proposal, Tier, as_ruling
 from signoff.errors import InvalidInputError
 
 AnyRule = Callable[[Proposal], object]
@@ -37,7 +37,7 @@ class Rule:
     """What the caller of a denied call, or the approver, is told."""
 
     def __post_init__(self) -> None:
-        as_verdict(self.then, "")
+        as_ruling(self.then, "")
         for name in ("tool", "table", "column", "reason"):
             if (value := getattr(self, name)) is not None and not (isinstance(value, str) and value.strip()):
                 raise InvalidInputError(f"A rule's {name} must be one piece of text, not {value!r}.")
@@ -53,7 +53,7 @@ class Rule:
             return None
         if (self.table or self.op or self.column or self.rows_over) and not self._enough_rows(proposal):
             return None
-        return as_verdict(self.then, self.reason or "A rule does not allow this call.")
+        return as_ruling(self.then, self.reason or "A rule does not allow this call.")
 
     def _enough_rows(self, proposal: Proposal) -> bool:
         counts = (n for table, ops in proposal.counts.items() for op, n in ops.items() if self._covers(table, op))

@@ -88,7 +88,7 @@ class PostgresDatabase(Installing):
 
     def write(self, *, durable: bool = False) -> Writing:
         # Every commit is synced here. After a crash of the server, this process would go on as if lost rows existed.
-        refuse_second_transaction(self.location, journal=True)
+        refuse_second_transaction(self.location, readers_may=True)
         return Writing(self.pool)
 
     def lock_for_writing(self, connection: "sqlalchemy.Connection") -> None:

@@ -109,7 +109,7 @@ class SqliteDatabase(Installing):
         return Reading(self._pool)
 
     def write(self, *, durable: bool = False) -> Writing:
-        refuse_second_transaction(self.location, journal=True)
+        refuse_second_transaction(self.location, readers_may=True)
         return Writing(self._pool, durable)
 
     def lock_for_writing(self, connection: "sqlalchemy.Connection") -> None:

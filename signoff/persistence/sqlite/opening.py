@@ -1,6 +1,5 @@
 """Creating a database file, migrating it, and who may read it."""
 
-import logging
 import os
 import sqlite3
 import stat
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from signoff.errors import DatabaseOpenError
+from signoff.logs import get_logger
 from signoff.persistence.parts import VERSION_TABLE
 from signoff.persistence.settings_tables import LEVELS, find_table, holds_api_key
 from signoff.persistence.sqlite.connection import Connection
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _READERS_SECONDS = 15.0
 """How long the first install waits for a file's readers, outside WAL mode. New readers are kept out meanwhile."""
 
-_log = logging.getLogger("signoff")
+_log = get_logger("signoff")
 
 
 @contextmanager
