@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
+from signoff.cli.collector import collect_less
 from signoff.cli.group import root
 from signoff.cli.options import Options, options
 from signoff.cli.output import Exit, note
@@ -15,6 +16,7 @@ from signoff.errors import AgentPipelineError
 
 def main() -> None:
     """The console script."""
+    collect_less()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(_run(sys.argv[1:]))
