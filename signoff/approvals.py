@@ -81,7 +81,7 @@ def as_ruling(value: object, reason: str) -> ApprovalPolicy | Denial:
     )
 
 
-class Change(BaseModel):
+class Change(BaseModel, defer_build=True):
     """One row that a call inserts, updates or deletes."""
 
     table: str
@@ -116,7 +116,7 @@ class Proposal:
     context: dict[str, Any]
 
 
-class FollowUp(BaseModel):
+class FollowUp(BaseModel, defer_build=True):
     """An external call that is made once a write has committed."""
 
     tool: str
@@ -125,7 +125,7 @@ class FollowUp(BaseModel):
     """The arguments that hold a new key, a time or a random value, which will differ in the real call."""
 
 
-class Decision(BaseModel):
+class Decision(BaseModel, defer_build=True):
     """One person's answer to an approval."""
 
     verdict: Verdict
@@ -140,7 +140,7 @@ class Decision(BaseModel):
     in_batch: bool = False
 
 
-class Approval(BaseModel):
+class Approval(BaseModel, defer_build=True):
     """A question about one tool call."""
 
     id: str

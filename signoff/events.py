@@ -11,7 +11,7 @@ from signoff.approvals import Approval, Decision
 from signoff.results import AgentPipelineResult, ErrorText, ToolCall, ToolResult, Usage
 
 
-class BaseEvent(BaseModel):
+class BaseEvent(BaseModel, defer_build=True):
     """What every event has."""
 
     model_config = ConfigDict(json_schema_serialization_defaults_required=True)

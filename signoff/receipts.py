@@ -9,7 +9,7 @@ from pydantic import BaseModel, PrivateAttr
 from signoff.approvals import Change, FollowUp
 
 
-class Receipt(BaseModel):
+class Receipt(BaseModel, defer_build=True):
     """What one database call committed. It is stored in that call's own transaction."""
 
     id: str
@@ -46,7 +46,7 @@ class Receipt(BaseModel):
         return self._changes
 
 
-class Pruned(BaseModel):
+class Pruned(BaseModel, defer_build=True):
     """How many of each kind of record lost their text."""
 
     receipts: int

@@ -34,7 +34,7 @@ class RunStatus(StrEnum):
         return repr(self.value)
 
 
-class Usage(BaseModel):
+class Usage(BaseModel, defer_build=True):
     """Tokens as the provider reported them."""
 
     input_tokens: int = 0
@@ -50,14 +50,14 @@ class Usage(BaseModel):
         return self.input_tokens + self.output_tokens
 
 
-class Cost(BaseModel):
+class Cost(BaseModel, defer_build=True):
     """An amount in one currency. With `None` for both, it stands for the calls whose cost is unknown."""
 
     cost: Decimal | None
     currency: str | None
 
 
-class Spending(BaseModel):
+class Spending(BaseModel, defer_build=True):
     """What a group of model calls used: a thread's, a preset's or a day's, in one currency."""
 
     key: str
@@ -68,7 +68,7 @@ class Spending(BaseModel):
     currency: str | None
 
 
-class ToolCall(BaseModel):
+class ToolCall(BaseModel, defer_build=True):
     """A call as the model asked for it."""
 
     name: str
@@ -76,7 +76,7 @@ class ToolCall(BaseModel):
     call_id: str
 
 
-class ToolResult(BaseModel):
+class ToolResult(BaseModel, defer_build=True):
     """What came of a call."""
 
     name: str
@@ -97,7 +97,7 @@ class ToolResult(BaseModel):
 CallStatus = Literal["awaiting_approval", "done", "failed", "rejected", "denied"]
 
 
-class CallResult(BaseModel):
+class CallResult(BaseModel, defer_build=True):
     """Where a call of a gate stands."""
 
     key: str
@@ -123,7 +123,7 @@ class CallResult(BaseModel):
         return USUAL.hide_value(as_json(result))
 
 
-class AgentPipelineResult(BaseModel):
+class AgentPipelineResult(BaseModel, defer_build=True):
     """A run as it stands. Counts cover the whole run, across pauses."""
 
     status: RunStatus

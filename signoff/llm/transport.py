@@ -86,6 +86,8 @@ def _pool() -> _Pool:
 
 def follow(job: Exchange) -> Pieces:
     """Run a job and yield what it sends, its reply last, and an idle delta after each silence."""
+    import aiohttp  # noqa: F401  (on a new thread, the import would take memory that this one has to spare)
+
     inbox: queue.SimpleQueue[_Item] = queue.SimpleQueue()
     cancel, last = _pool().start(job, inbox.put), None
     try:

@@ -23,6 +23,8 @@ from langchain_core.messages import BaseMessage
 from signoff.messages import memoized
 
 _RECENT_THREADS, _RECENT_MESSAGES, _RECENT_CHARACTERS = 256, 40_000, 32_000_000
+_RECENT_SHORT_THREADS, _SHORT_MESSAGES = 16, 16
+"""Most threads are short and never come back. They are quick to read again, so fewer of them stay."""
 
 Place = tuple[int, int, str]
 """The first entry of a run or note, a message's number in it, and that run's or note's id."""
@@ -114,6 +116,7 @@ class RecentThreads:
 
     def __init__(self) -> None:
         self._threads: OrderedDict[str, tuple[list[BaseMessage], list[Placed], int]] = OrderedDict()
+        self._short: dict[str, None] = {}
         self._messages = self._characters = 0
         self._lock = threading.Lock()
 
@@ -130,6 +133,10 @@ class RecentThreads:
             self._threads[thread_id] = (messages, placed, characters)
             self._messages += len(messages)
             self._characters += characters
+            if len(messages) <= _SHORT_MESSAGES:
+                self._short[thread_id] = None
+            if len(self._short) > _RECENT_SHORT_THREADS:
+                self._drop(next(iter(self._short)))
             while (
                 len(self._threads) > _RECENT_THREADS
                 or self._messages > _RECENT_MESSAGES
@@ -138,6 +145,7 @@ class RecentThreads:
                 self._drop(next(iter(self._threads)))
 
     def _drop(self, thread_id: str) -> None:
+        self._short.pop(thread_id, None)
         messages, _, characters = self._threads.pop(thread_id, ((), (), 0))
         self._messages -= len(messages)
         self._characters -= characters

@@ -12,7 +12,7 @@ CHANNEL = "signoff_live"
 _MAX_BYTES = 7_999
 
 
-class Notice(BaseModel):
+class Notice(BaseModel, defer_build=True):
     """News of a thread. With no `event` it says that the journal has more."""
 
     thread_id: str

@@ -224,10 +224,11 @@ from signoff import Gate, ToolContext, tool
 def refund(ctx: ToolContext) -> None:
     ctx.session.execute(text("UPDATE orders SET refunded = 1"))
 
+UNUSED = ("langgraph", "langchain", "signoff.crm.", "signoff.runs", "alembic", "aiohttp", "rich", "jsonschema")
 gate = Gate({desk.location!r})
 gate.approvals.approve(gate.request("refund", {{}}, key="k").approval.id, by="mei")
 gate.recover()
-print([name for name in sys.modules if name.startswith(("langgraph", "langchain", "signoff.crm.", "signoff.runs"))])
+print([name for name in sys.modules if name.startswith(UNUSED)])
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr, desk.refunded) == ("[]\n", "", [1, 1, 1])

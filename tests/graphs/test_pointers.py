@@ -5,7 +5,7 @@ from langchain_core.messages import HumanMessage
 
 from signoff import open_database
 from signoff.persistence.parts import PARTS
-from signoff.persistence.pointers import RecentThreads
+from signoff.persistence.pointers import RecentThreads, note_unchanged
 from signoff.testing import call
 from tests.nodes.test_external import eventually
 
@@ -93,3 +93,12 @@ def test_a_late_result_reaches_a_process_that_remembers_the_earlier_one(desk):
     agent.graph.checkpointer._recent = remembered
     agent.run("Here", "t")
     assert desk.told == ["wired"]
+
+
+def test_many_short_threads_do_not_stay_in_memory_or_push_out_a_long_one():
+    recent = RecentThreads()
+    for thread, length in [("long", 17), *((f"short {n}", 2) for n in range(300))]:
+        messages = [HumanMessage("Hello") for _ in range(length)]
+        note_unchanged(messages)
+        recent.keep(thread, messages, [(message, (1, number, "run")) for number, message in enumerate(messages)])
+    assert [len(recent.known(thread)) for thread in ("long", "short 283", "short 284")] == [17, 0, 2]

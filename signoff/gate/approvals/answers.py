@@ -16,14 +16,14 @@ from signoff.limits import MAX_ID_CHARS
 _DESCRIBED_ROWS = 10
 
 
-class EditedAction(BaseModel):
+class EditedAction(BaseModel, defer_build=True):
     """The call to make instead."""
 
     name: str | None = None
     args: dict[str, Any]
 
 
-class Choice(BaseModel):
+class Choice(BaseModel, defer_build=True):
     """The answer to one request."""
 
     model_config = ConfigDict(extra="forbid")
@@ -37,7 +37,7 @@ class Choice(BaseModel):
     args: dict[str, Any] | None = Field(None, description="Short for `edited_action`.")
 
 
-class Answer(BaseModel):
+class Answer(BaseModel, defer_build=True):
     """One decision for each request."""
 
     decisions: list[Choice]

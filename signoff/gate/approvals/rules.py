@@ -3,7 +3,6 @@
 import inspect
 import json
 import os
-import tomllib
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
@@ -107,6 +106,8 @@ def check_rules(rules: Rules) -> list[AnyRule]:
 
 def load_rules(path: str | os.PathLike[str]) -> list[Rule]:
     """The rules of a TOML file, in which each `[[rule]]` has the fields of a `Rule` and of its policy."""
+    import tomllib
+
     try:
         document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

@@ -27,7 +27,7 @@ _WHEN = {
 }
 
 
-class Difference(BaseModel):
+class Difference(BaseModel, defer_build=True):
     """One way in which a call's rows are not those that were approved."""
 
     kind: Literal[
