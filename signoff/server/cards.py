@@ -13,6 +13,8 @@ from signoff.gate.rounds import StoredApproval
 from signoff.persistence.database import Sql
 from signoff.runs.journal import runs, views
 from signoff.runs.journal.host import lineage
+from signoff.server import follow_ups
+from signoff.server.follow_ups import FollowUpOutcome
 
 _TURNS, _TURN_CHARS = 2, 1_000
 
@@ -62,6 +64,8 @@ class Card(BaseModel):
     """signoff's own sentences in the approval's `note`: the name of each, and what fills its gap."""
     reason: str
     """The rest of the `note`."""
+    follow_up_outcomes: list[FollowUpOutcome]
+    """One for each of the approval's `follow_ups`, once it has been written."""
 
 
 class RunOutcomes(BaseModel):
@@ -122,6 +126,7 @@ def _card(sql: Sql, stored: StoredApproval, round: _Round, conversation: list[Ex
     earlier = [approvals.get(sql, approval_id) for approval_id in ids[: ids.index(approval.id)]]
     names, reason = notes.split(approval.note or "")
     approved = earlier[-1].preview if earlier and approval.kind == "changed" else None
+    receipt_id = approval.receipt_id
     same_call = "read_differently" not in names
     return Card(
         approval=approval,
@@ -138,6 +143,7 @@ def _card(sql: Sql, stored: StoredApproval, round: _Round, conversation: list[Ex
         differences=differences(approved, stored.preview) if approved and stored.preview and same_call else [],
         notes=names,
         reason=reason,
+        follow_up_outcomes=follow_ups.outcomes(sql, receipt_id) if receipt_id and approval.follow_ups else [],
     )
 
 

@@ -94,5 +94,8 @@ def _condition(table: str, scope: Scope, schema: str) -> tuple[str, list[str]]:
         return condition, values
     if table == "signoff_threads":
         return f"{condition} AND t.owner = ? AND {is_owners('t.thread_id', schema)}", [*values, scope.owner]
-    own = "EXISTS (SELECT 1 FROM signoff_threads o WHERE o.thread_id = t.thread_id)"
-    return f"{condition} AND t.thread_id IN (SELECT thread_id FROM {_TAKEN}) AND {own}", values
+    thread_id = "t.thread_id"
+    if table == "signoff_rounds":  # a follow-up has no thread, and is seen with the write that it follows
+        thread_id = f"coalesce(t.thread_id, (SELECT thread_id FROM {schema}signoff_rounds w WHERE w.id = t.follows))"
+    own = f"EXISTS (SELECT 1 FROM signoff_threads o WHERE o.thread_id = {thread_id})"
+    return f"{condition} AND {thread_id} IN (SELECT thread_id FROM {_TAKEN}) AND {own}", values

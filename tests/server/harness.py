@@ -37,6 +37,13 @@ def reprice(price: int, ctx: ToolContext) -> str:
     return "set"
 
 
+def remit(calls: list[tuple[str, dict[str, str]]], ctx: ToolContext) -> str:
+    """Note a payment, and then make these calls."""
+    for tool, args in calls:
+        ctx.after_commit(tool, **args)
+    return pay(Decimal(1), ctx)
+
+
 def look(name: str) -> str:
     """Look something up, once its gate is open."""
     assert name not in gates or gates[name].wait(30)
@@ -57,6 +64,7 @@ TOOLS = [
     define_tool(wire, approval=ApprovalPolicy("single")),
     define_tool(wire, name="big_wire", approval=ApprovalPolicy("single", role="finance", quorum=2, expires_in=7200)),
     define_tool(reprice, effect="database"),
+    define_tool(remit, effect="database"),
     define_tool(look, effect="read"),
 ]
 

@@ -58,3 +58,20 @@ def test_cards_are_only_for_those_who_may_see_their_approvals(person):
 @pytest.mark.parametrize(("named", "status"), [("a%2Fb/%E6%A2%85", 200), ("/%E6%A2%85", 401), ("a%2Fb/kim", 401)])
 def test_a_request_that_names_another_person_than_its_login_is_refused(person, named, status):
     assert person("梅", tenant="a/b").get("/api/me", headers={"signoff-user": named}).status_code == status
+
+
+def test_a_card_and_a_receipt_say_what_came_of_each_follow_up(mei, person, pipeline):
+    sam = person("sam", tenant="acme")
+    calls = '[["wire", {"to": "Oslo"}], ["big_wire", {"to": "Rome"}], ["big_wire", {"to": "Bern"}]]'
+    asked = sam.ask("t", f'remit {{"calls": {calls}}}')
+    assert card(sam, asked)["follow_up_outcomes"] == []
+    mei.post(f"/api/approvals/{asked['id']}/approve")
+    sam.events("t")
+    rome, bern = eventually(lambda: len(found := pipeline.approvals.pending()) == 2 and found)
+    assert [each["approval_id"] for each in card(mei, asked)["follow_up_outcomes"]] == [None, rome.id, bern.id]
+    person("kim", "approver", "finance").post(f"/api/approvals/{rome.id}/reject")
+    expected = [("done", None, None), ("not_run", "rejected", None), ("waiting", None, None)]
+    eventually(lambda: [tuple(each.values()) for each in card(sam, asked)["follow_up_outcomes"]] == expected)
+    written = card(sam, asked)
+    receipt = sam.get(f"/api/receipts/{written['approval']['receipt_id']}").json()
+    assert receipt["follow_up_outcomes"] == written["follow_up_outcomes"]

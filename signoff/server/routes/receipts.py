@@ -15,6 +15,7 @@ from signoff.limits import MAX_PAGE, MAX_QUERY_CHARS
 from signoff.persistence.database import Sql
 from signoff.receipts import Receipt
 from signoff.results import CallResult
+from signoff.server import follow_ups
 from signoff.server.bodies import BoundedRoute
 from signoff.server.routes import caller, stored_id
 from signoff.server.schemas import MAX_REASON_CHARS, Id, Page, PageSize
@@ -32,6 +33,7 @@ class ReceiptWithRows(Receipt):
     rows: list[Change] = Field(serialization_alias="changes")
     next: int | None
     """Pass it as `offset` to get the next rows. `null` on the last page."""
+    follow_up_outcomes: list[follow_ups.FollowUpOutcome]
 
 
 class UndoRequest(BaseModel):
@@ -99,7 +101,10 @@ async def get_receipt(
     """A receipt, with `limit` of its rows from `offset` on."""
     receipt, end = await _visible(request, id), offset + limit
     rows = await off_loop(lambda: list(receipt.changes[offset:end]))
-    return ReceiptWithRows(**dict(receipt), rows=rows, next=end if end < len(receipt.changes) else None)
+    service, user = caller(request)
+    followed = await service.read(user.scope, lambda sql: follow_ups.outcomes(sql, id)) if receipt.follow_ups else []
+    next = end if end < len(receipt.changes) else None
+    return ReceiptWithRows(**dict(receipt), rows=rows, next=next, follow_up_outcomes=followed)
 
 
 @router.post("/{id}/undo")

@@ -28,11 +28,27 @@ def test_a_written_card_shows_its_rows_as_they_were_committed(visit, mei, pipeli
     press(page, "Approve")
     expect(page.locator(".changes h3")).to_have_text("Wrote 1 row")
     expect(page.locator(".card tbody tr")).to_have_text([re.compile("100105$")])
-    expect(page.locator(".follow-ups li")).to_have_text('wire to: "the auditor"')
+    expect(page.locator(".follow-ups li")).to_contain_text('wire to: "the auditor"')
+    expect(page.locator(".follow-ups .pill")).to_have_text("Done")
     page.get_by_role("link", name="Open the change").click()
     expect(page.locator(".facts")).to_contain_text("Asked bymeiApproved bymei")
     press(page, "Undo")
     expect(page.locator(".notice")).to_contain_text("It cannot take back what followed the write: wire.")
+
+
+def test_a_card_stays_to_say_that_a_follow_up_failed_and_its_receipt_keeps_up(visit, mei, pipeline):
+    mei.ask("t", 'remit {"calls": [["crash", {"key": "k"}], ["wire", {"to": "nowhere"}]]}')
+    page = visit(mei)
+    press(page, "Approve")
+    card, states = page.locator(".card").first, page.locator(".follow-ups .pill")
+    expect(states).to_have_text(["Failed", "Needs approval"])
+    expect(card.get_by_role("button", name="Dismiss")).to_be_visible()
+    card.get_by_role("link", name="Open the change").click()
+    expect(page.locator(".facts")).to_be_visible()
+    [unknown] = pipeline.approvals.pending()
+    expect(page.get_by_role("link", name="Open its approval")).to_have_attribute("href", f"#/inbox/{unknown.id}")
+    pipeline.approvals.reject(unknown.id, by="mei")
+    expect(states).to_have_text(["Failed", "Outcome unknown"])
 
 
 def test_changes_are_found_by_person_tool_table_row_and_date_and_exported(visit, mei, commit):
@@ -70,6 +86,7 @@ def test_an_undo_is_asked_for_and_approved_and_one_that_would_lose_later_work_is
     page = visit(mei, f"changes/{first.id}")
     press(page, "Undo")
     expect(page.locator(".notice")).to_contain_text("would lose work that was done since")
+    expect(page.locator(".notice li")).to_have_text("item (id=1) has changed in price")
     page.evaluate("id => { location.hash = `#/changes/${id}` }", second.id)
     expect(page.locator(".notice")).to_have_count(0)
     press(page, "Undo")

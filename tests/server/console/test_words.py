@@ -1,14 +1,17 @@
 """Both languages, and users' text."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 from playwright.sync_api import expect
+from pydantic_core._pydantic_core import list_all_errors
 
 import signoff.server
 from signoff import Gate, Rule
 from signoff.gate.approvals.notes import NOTES
 from signoff.gate.changes.differences import Difference
+from signoff.gate.receipts.side_effects import in_rows
 from tests.server.console.browsing import PHONE, press, write
 from tests.server.harness import TOOLS, eventually
 
@@ -66,3 +69,50 @@ def test_notes_outcomes_and_errors_are_in_chinese_and_a_rules_own_reason_stays(v
         page.evaluate("path => { location.hash = path }", f"#/{path}")
         expect(page.locator("main")).to_contain_text(text)
         assert not re.search("[A-Za-z]{2,} [a-z]{2,} [a-z]{2,}", page.locator("main").inner_text()), path
+
+
+def test_a_refused_edit_and_the_rows_of_an_undo_are_in_chinese(visit, mei, pipeline):
+    mei.ask("t", 'refund {"amount": 4}')
+    page = visit(mei, locale="zh-CN")
+    press(page, "修改")
+    for amount, said in [("1.5", "amount：必须是整数"), ("99", "工具的答复：Only 10 is left to refund.")]:
+        page.get_by_label("amount").fill(amount)
+        page.get_by_label("amount").press("Enter")
+        only_that = re.compile(f"^这些参数[^a-z]*{said}[^a-z]*$")
+        expect(page.locator(".card > .problem")).to_have_text(only_that, use_inner_text=True)
+
+    asked = pipeline.gate.request("reprice", {"price": 12}, key="k")
+    pipeline.approvals.approve(asked.approval.id, by="mei")
+    receipt = pipeline.gate.resume("k").receipt
+    write(pipeline, "UPDATE item SET price = 13, label = 'mate'")
+    page.evaluate("id => { location.hash = `#/changes/${id}` }", receipt.id)
+    press(page, "撤销")
+    expect(page.locator(".notice li")).to_have_text("item (id=1)：price 已有改动")
+    write(pipeline, "UPDATE item SET price = 12")
+    press(page, "撤销")
+    expect(page.locator(".notice li")).to_have_text("item (id=1)：其他列已有改动")
+
+    script = """async ([rows, counts]) => {
+        const main = document.querySelector("script[type=module]").src;
+        const { rowList, rowCounts } = await import(new URL("parts/details.js", main));
+        return [...[...rowList(rows).children].map((line) => line.textContent), rowCounts(counts)];
+    }"""
+    rows = 'Lost: a (k="x) exists again; y. z") has been deleted; b (i=1, j=2) fails with: no; and 1,200 more. Undo it.'
+    assert page.evaluate(script, [rows, in_rows(Counter({"a.b": 1, "c": 1500}))]) == [
+        *('a (k="x) exists again; y. z")：已被删除', "b (i=1, j=2)：被数据库拒绝", "另有 1,200 项"),
+        "a.b（1 行）, c（1,500 行）",
+    ]
+
+
+def test_the_phrases_that_are_patterns_match_the_servers_sentences():
+    package = Path(signoff.__file__).parent
+    english = (package / "server/static/words/en.js").read_text("utf-8").partition("also patterns")[2]
+    files = (*package.glob("gate/receipts/*.py"), package / "gate/approvals/edits.py", *package.glob("tools/*.py"))
+    pydantic = (f'"{error["message_template_python"]}"' for error in list_all_errors())
+    sentences = "".join([*(file.read_text("utf-8") for file in files), *pydantic])
+    singular = sentences.replace("{min_length}", "1").replace("{expected_plural}", "")
+    sentences = singular + sentences.replace("{expected_plural}", "s")
+    phrases = re.findall(r': "(.+)",$', english, re.MULTILINE)
+    assert len(phrases) > 30
+    for phrase in phrases:
+        assert re.search('"' + ".+".join(map(re.escape, phrase.split("{gap}"))) + '"', sentences), phrase

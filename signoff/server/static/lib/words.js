@@ -13,6 +13,15 @@ export function t(key, values = {}, otherwise = key) {
   return phrase ? phrase.replace(/\{(\w+)\}/g, (_, name) => values[name]?.toLocaleString(language) ?? "") : otherwise;
 }
 
+/** An English sentence in the console's language, if it fits a phrase whose key starts with `prefix`. */
+export function retell(prefix, sentence) {
+  const escaped = (text) => text.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&");
+  for (const key of Object.keys(en).filter((key) => key.startsWith(prefix))) {
+    const found = new RegExp(`^${en[key].split("{gap}").map(escaped).join("(.+)")}$`, "s").exec(sentence);
+    if (found) return t(key, { gap: found[1] });
+  }
+}
+
 export function switchLanguage() {
   localStorage.setItem("signoff.language", language === "en" ? "zh" : "en");
   location.reload();

@@ -59,7 +59,9 @@ export async function inboxPage(signal, _, place) {
     batch.offer();
     const { state, outcome, error } = card.approval;
     if (state === "open" || outcome === "asked_again" || card.isSending) return;
-    const needsReading = () => card.touched && (card.hasProblem || (state === "approved" && outcome !== "done"));
+    const isAmiss = (followUp) => followUp.outcome !== "done" && !followUp.approval_id; // or else it has a card
+    const fellShort = (state === "approved" && outcome !== "done") || card.data.follow_up_outcomes.some(isAmiss);
+    const needsReading = () => card.touched && (card.hasProblem || fellShort);
     const leave = () => (needsReading() ? card.offerDismiss(() => remove(card)) : remove(card));
     if (outcome !== "waiting" || (error && card.approval.error_type !== "round_open")) {
       card.leaving = setTimeout(leave, needsReading() ? 0 : LINGER_MS);

@@ -3,16 +3,19 @@
 import { get, keepFresh, post, report } from "../lib/api.js";
 import { backLink, button, fill, h, link } from "../lib/dom.js";
 import { cells, pill, visible, when } from "../lib/format.js";
+import { stringify } from "../lib/json.js";
 import { Place } from "../lib/place.js";
 import { t } from "../lib/words.js";
 import { followUpsOf } from "../parts/background.js";
 import { ROWS_AT_ONCE, rowsOf } from "../parts/changes.js";
+import { rowList } from "../parts/details.js";
 import { notice, technical, toolName } from "../parts/outcome.js";
 
 export async function receiptPage(signal, id) {
   const path = `receipts/${encodeURIComponent(id)}`;
   let receipt = await get(path, { limit: ROWS_AT_ONCE }, signal);
   const [changes, heading, rows, refusal] = [receipt.changes, h("div"), h("section.changes"), h(".outcome")];
+  const followUps = h("div", { hidden: !receipt.follow_ups.length });
   let { next } = receipt;
   const more = button(".more", null, t("more"), () => showMore().catch(report));
 
@@ -45,17 +48,21 @@ export async function receiptPage(signal, id) {
     page.ariaBusy = false;
   }
 
-  async function watchForUndo() {
-    const known = receipt.undone_by;
+  const drawFollowUps = () => fill(followUps, followUpsOf(receipt, receipt.follow_up_outcomes));
+
+  async function refresh() {
+    const known = receipt;
     receipt = await get(path, { limit: 1 }, signal);
-    if (receipt.undone_by !== known) fill(heading, summary(receipt, undo));
+    if (receipt.undone_by !== known.undone_by) fill(heading, summary(receipt, undo));
+    if (stringify(receipt.follow_up_outcomes) !== stringify(known.follow_up_outcomes)) drawFollowUps();
   }
 
   fill(heading, summary(receipt, undo));
   drawRows();
-  keepFresh(watchForUndo, signal);
+  drawFollowUps();
+  keepFresh(refresh, signal);
   const args = Object.keys(receipt.args).length > 0 && h("section", h("h3", t("arguments")), cells(receipt.args));
-  const body = h(".card", h(".card-body", refusal, args, rows, more, followUpsOf(receipt)));
+  const body = h(".card", h(".card-body", refusal, args, rows, more, followUps));
   const page = h(".page", backLink(new Place("changes").notes.url ?? link("changes"), t("changes")), heading, body);
   return page;
 }
@@ -99,6 +106,7 @@ function refusalOf({ error, status }, tables, kept, undo) {
       button("", "undo", t("undo.rest"), again),
     ),
   ];
-  const text = h("p", t(status === "denied" ? "undo.denied" : "undo.refused.text"));
-  return notice("bad", t("undo.refused"), text, technical(error), tables.length > 1 && choice);
+  const text = h("p", t(status === "denied" ? "why.denied" : "undo.refused.text"));
+  const rows = status !== "denied" && rowList(error ?? "");
+  return notice("bad", t("undo.refused"), text, rows, technical(error), tables.length > 1 && choice);
 }

@@ -1,14 +1,16 @@
 // The parts of a card that say how its question came about: the conversation, edits, votes, and why it is asked.
 
-import { h, icon } from "../lib/dom.js";
-import { brief, value, visible, when } from "../lib/format.js";
+import { h, icon, link } from "../lib/dom.js";
+import { brief, pill, value, visible, when } from "../lib/format.js";
 import { stringify } from "../lib/json.js";
 import { t } from "../lib/words.js";
+import { rowCounts, rowList } from "./details.js";
 import { differenceList } from "./differences.js";
-import { notice, technical } from "./outcome.js";
+import { isUnknown, notice, technical } from "./outcome.js";
 import { prose } from "./prose.js";
 
 const SAID_BY_THE_EDIT = ["edited", "edited_rows"];
+const LISTS_ROWS = "undo_later_changes";
 
 /** The request, after the turns that it may be an answer to. The box starts at its end. */
 export function conversationOf({ conversation, approval }) {
@@ -24,7 +26,10 @@ export function explanationOf({ approval, notes, reason, differences }) {
   const { kind } = approval;
   const sentences = Object.entries(notes)
     .filter(([name]) => !SAID_BY_THE_EDIT.includes(name))
-    .map(([name, gap]) => h("p", t(`note.${name}`, { gap: visible(gap) })));
+    .map(([name, gap]) => [
+      h("p", t(`note.${name}`, { gap: visible(rowCounts(gap)) })),
+      name === LISTS_ROWS && rowList(gap),
+    ]);
   if (kind === "call") {
     const all = reason ? [...sentences, h("p", visible(reason))] : sentences;
     return all.length > 0 && notice("warn", null, all);
@@ -35,9 +40,22 @@ export function explanationOf({ approval, notes, reason, differences }) {
   return notice("warn", t(`kind.${kind}`), open && h("p", t(`kind.${kind}.text`)), sentences, listed, original);
 }
 
-export function followUpsOf({ follow_ups }) {
-  const line = ({ tool, args }) => h("li", icon("outside"), h("span", h("code", tool), " ", brief(args, Infinity)));
-  return follow_ups.length > 0 && h("section.follow-ups", h("h3", t("followUps")), h("ul", follow_ups.map(line)));
+/** `outcomes` has one for each follow-up, once the write has committed. */
+export function followUpsOf({ follow_ups }, outcomes) {
+  const line = ({ tool, args }, index) => {
+    const call = h("span", h("code", tool), " ", brief(args, Infinity));
+    return h("li", icon("outside"), h("div", call, outcomes[index] && followUpOutcome(outcomes[index])));
+  };
+  const heading = h("h3", t(outcomes.length ? "followUps.after" : "followUps"));
+  return follow_ups.length > 0 && h("section.follow-ups", heading, h("ul", follow_ups.map(line)));
+}
+
+function followUpOutcome({ outcome, error_type, approval_id }) {
+  const asking = approval_id && h("a", { href: link("inbox", approval_id) }, t("followUp.approval"));
+  if (asking) return h("p", pill("open"), " ", asking);
+  if (outcome === "waiting") return h("p", pill(outcome, t("followUp.waiting")));
+  const reason = error_type && h("span.muted", t(`why.${error_type}`, {}, t("why.tool_error")));
+  return h("p", pill(isUnknown(error_type) ? "unknown" : outcome), " ", reason);
 }
 
 /** Every decision on the call, oldest first. Votes on an earlier approval of it no longer count. */

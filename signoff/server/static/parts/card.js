@@ -7,6 +7,7 @@ import { stringify } from "../lib/json.js";
 import { t } from "../lib/words.js";
 import { conversationOf, decisionsOf, explanationOf, followUpsOf } from "./background.js";
 import { changesOf } from "./changes.js";
+import { editRefusal } from "./details.js";
 import { editForm, rejectForm } from "./forms.js";
 import { hasRows, outcomeNotice, outcomePill, standing, titleOf, UNDO } from "./outcome.js";
 import { hasVoted, isMine, missingRoles, needsAnother, rolesOf, vote, voters } from "./votes.js";
@@ -62,7 +63,7 @@ export class Card {
     this.element.ariaLabel = titleOf(approval);
     fill(this.#head, this.#header());
     fill(this.#outcome, outcomeNotice(approval), explanationOf(data));
-    fill(this.#trail, followUpsOf(approval), decisionsOf(data));
+    fill(this.#trail, followUpsOf(approval, data.follow_up_outcomes), decisionsOf(data));
     if (replaced) fill(this.#asked, this.#call());
     if (replaced && this.box) this.box.checked = false;
     if (replaced || old.approval.outcome !== approval.outcome) fill(this.#rows, changesOf(data));
@@ -162,7 +163,7 @@ export class Card {
 
   #refuse(error, isBadEdit = false) {
     [this.touched, this.#unsure] = [true, Boolean(error.unanswered)];
-    if (isBadEdit) return fill(this.#problem, h("p", t("edit.refused")), h("p.detail", visible(error.detail)));
+    if (isBadEdit) return fill(this.#problem, h("p", t("edit.refused")), editRefusal(error.detail ?? ""));
     fill(this.#problem, h("p", error.message));
     if (!this.element.isConnected) report(error); // the person has gone to another page
   }

@@ -32,8 +32,9 @@ export class Deck {
 
   /** Read again the cards that can still change, but for the calls in `fresh`. */
   refresh(fresh = new Set()) {
-    const mayChange = ({ call, approval }) =>
-      !fresh.has(call) && (approval.state === "open" || ["waiting", "asked_again"].includes(approval.outcome));
+    const goesOn = ({ outcome }) => ["waiting", "asked_again"].includes(outcome);
+    const mayChange = ({ call, approval, follow_up_outcomes }) =>
+      !fresh.has(call) && (approval.state === "open" || goesOn(approval) || follow_up_outcomes.some(goesOn));
     const stale = [...this.cards.values()].map((card) => card.data).filter(mayChange);
     return this.load(stale.map((data) => data.latest_id));
   }

@@ -17,6 +17,8 @@ export function titleOf({ tool, summary }) {
   return tool === UNDO && language !== "en" ? t("undo.title") : summary ? visible(summary) : toolName(tool);
 }
 
+export const isUnknown = (error_type) => MAY_HAVE_HAPPENED.includes(error_type);
+
 export const hasRows = (approval) => Object.keys(approval.counts).length > 0;
 
 /** One word for where an approval stands: `open`, `written`, `done`, `not_written`, `waiting`, `rejected` and so on. */
@@ -25,7 +27,7 @@ export function standing(approval) {
   if (!outcome || !["approved", "resolved"].includes(state)) return state;
   if (outcome === "waiting" || outcome === "asked_again") return outcome;
   if (hasRows(approval)) return outcome === "done" ? "written" : "not_written";
-  return MAY_HAVE_HAPPENED.includes(error_type) ? "unknown" : outcome;
+  return isUnknown(error_type) ? "unknown" : outcome;
 }
 
 export const outcomePill = (approval) => pill(standing(approval));
