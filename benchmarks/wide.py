@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import sqlite3
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -13,12 +15,12 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from benchmarks import shapes
+from benchmarks.crowd import CROWD
 from benchmarks.endpoint import expected, serving
 from benchmarks.peers import KEY, MODEL, PROMPT, look_up
 from benchmarks.timing import print_table, take_turns
 from signoff import AgentPipeline, AgentPipelineInput, AgentPresetManager
 
-CROWD = 500
 Ask = Callable[[str, str], str]
 
 
@@ -75,8 +77,9 @@ def _shapes(url: str, folder: str, loop: asyncio.Runner) -> None:
                 pipeline.memory(name).update(*shapes.past())
         asks["LangChain"] = lambda text, thread, peer=peer: _last(peer.invoke({"messages": text}, _config(thread)))
         timings = take_turns({name: checked(name, shape, ask) for name, ask in asks.items()}, repeats=9, warmup=2)
-        rows.append([title, *(timing.cpu for timing in timings.values())])
-    print_table(["CPU ms", *timings], rows)
+        ratios = [timings[name].cpu / timings["LangChain"].cpu for name in ("graph.invoke", "graph.ainvoke")]
+        rows.append([title, *(timing.cpu for timing in timings.values()), *ratios])
+    print_table(["CPU ms", *timings, "invoke's ratio (target 0.6)", "ainvoke's"], rows)
 
 
 def _peer_model(url: str) -> ChatOpenAI:
@@ -113,6 +116,7 @@ def main() -> None:
             with serving(delay) as url:
                 shapes.register(url)
                 part(url, folder, loop)
+    subprocess.run([sys.executable, "-m", "benchmarks.crowd"], check=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Worker threads for blocking work.
 
 They are daemons, unlike a `ThreadPoolExecutor`'s, so a tool that hangs past its timeout cannot keep the process
-alive. There is no cap: work here waits on other work here, and a cap would deadlock it.
+alive. There is no cap: work here waits on other work here, and a cap would deadlock it. `signoff.throttle` keeps
+their number small all the same.
 """
 
 import asyncio
@@ -10,14 +11,13 @@ import inspect
 import os
 import queue
 import threading
-import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
-from weakref import WeakKeyDictionary
+
+from signoff.throttle import Throttle
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,21 +41,24 @@ def spawn(func: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[
 
 async def off_loop(func: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Run `func` on a worker thread. If the caller is cancelled, `func` finishes before the cancellation is raised."""
+    return await _off_loop(partial(func, *args, **kwargs), None)
+
+
+async def _off_loop(work: Callable[[], T], database: str | None) -> T:
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
-    throttle = _throttles.get(loop) or _throttles.setdefault(loop, _Throttle())
+    throttle = Throttle.of(loop, database)
     outcome: list[Any] = []
 
     def end() -> None:
         ended.set()
-        throttle.ended(start)
+        throttle.ended(job)
 
     def on_done(value: Any, error: BaseException | None) -> None:
         outcome[:] = value, error
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(end)
 
-    start = partial(contextvars.copy_context().run, _start, partial(func, *args, **kwargs), on_done)
-    throttle.add(start)
+    job = throttle.add(partial(_start, work, on_done))
     try:
         await ended.wait()
     except asyncio.CancelledError:
@@ -77,13 +80,16 @@ def run_sync(turns: Turns[T]) -> T:
     return cast(T, value)
 
 
-async def run_async(turns: Turns[T]) -> T:
-    """Run each turn on a worker thread, and await what it yields. Errors and cancellation are raised at the `yield`."""
+async def run_async(turns: Turns[T], database: str) -> T:
+    """Run each turn on a worker thread, and await what it yields. Errors and cancellation are raised at the `yield`.
+
+    `database` is the location that the turns write to.
+    """
     step: Callable[[Any], Any] = turns.send
     given = None
     while True:
         try:
-            ended, value = await off_loop(_next_turn, step, given)
+            ended, value = await _off_loop(partial(_next_turn, step, given), database)
             if ended:
                 return cast(T, value)
             step, given = turns.send, await value()
@@ -129,44 +135,6 @@ def background_loop(name: str) -> asyncio.AbstractEventLoop:
         else:
             loop.close()
     return _loops[key]
-
-
-class _Throttle:
-    """Starts one event loop's jobs a few at a time, because hundreds of busy threads only compete for the GIL.
-
-    A job counts against `AT_ONCE` for its first `BUSY_SECONDS` only. After that it is assumed to be blocked on I/O or a
-    lock, and the next job starts. So of 100 jobs that each sleep for a second, four start every 10 ms.
-    """
-
-    AT_ONCE, BUSY_SECONDS = 4, 0.01
-
-    def __init__(self) -> None:
-        self._waiting: deque[Callable[[], None]] = deque()
-        self._started: dict[Callable[[], None], float] = {}
-        self._timer_set = False
-
-    def add(self, start: Callable[[], None]) -> None:
-        self._waiting.append(start)
-        self._start_waiting()
-
-    def ended(self, start: Callable[[], None]) -> None:
-        self._started.pop(start, None)
-        self._start_waiting()
-
-    def _start_waiting(self, *, from_timer: bool = False) -> None:
-        now = time.monotonic()
-        self._timer_set &= not from_timer
-        self._started = {start: began for start, began in self._started.items() if now - began < self.BUSY_SECONDS}
-        while self._waiting and len(self._started) < self.AT_ONCE:
-            start = self._waiting.popleft()
-            self._started[start] = now
-            start()
-        if self._waiting and not self._timer_set:
-            self._timer_set = True
-            asyncio.get_running_loop().call_later(self.BUSY_SECONDS, partial(self._start_waiting, from_timer=True))
-
-
-_throttles: WeakKeyDictionary[asyncio.AbstractEventLoop, _Throttle] = WeakKeyDictionary()
 
 
 def _resolve(future: Future[Any], value: Any, error: BaseException | None) -> None:

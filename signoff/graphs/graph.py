@@ -92,7 +92,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             invocation.awaits_model = True
             invocation.note_task()
             await invocation.database.wait_for_room()
-            return await run_async(self._call(invocation, input, config, durability))
+            return await run_async(self._call(invocation, input, config, durability), invocation.database.location)
         return _for_caller(await super().ainvoke(input, config, **options), config)
 
     def _unwatched_durability(self, config: RunnableConfig | None, options: dict[str, Any]) -> Durability | None:

@@ -45,6 +45,7 @@ class _Pool:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.session: ClientSession | None = None
+        self._importing = asyncio.Lock()
         loop.set_default_executor(_Workers())
 
     def start(self, job: Exchange, put: Callable[[_Item], None]) -> Callable[[], object]:
@@ -63,7 +64,8 @@ class _Pool:
             put(error)
 
     async def _open(self) -> "ClientSession":
-        aiohttp = await asyncio.to_thread(importlib.import_module, "aiohttp")  # an import reads files, which blocks
+        async with self._importing:  # or each of a burst of first requests would hold a thread
+            aiohttp = await asyncio.to_thread(importlib.import_module, "aiohttp")  # an import reads files, which blocks
         if self.session is None:
             self.session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=50),

@@ -107,7 +107,7 @@ class GraphCall:
         self._invocation.awaits_model = True
         self._invocation.note_task()
         await self._invocation.database.wait_for_room()
-        return await run_async(self._turns())
+        return await run_async(self._turns(), self._invocation.database.location)
 
     def _turns(self) -> Turns[AgentPipelineResult]:
         invocation, error = self._invocation, None

@@ -24,6 +24,7 @@ from signoff.deadlines import Deadline
 from signoff.errors import DatabaseBusyError
 from signoff.persistence.tool_session import running_deadline
 from signoff.threads import off_loop
+from signoff.throttle import queueing
 
 TOOL, TRANSACTION, STATEMENT = 0, 2, 3
 """The ranks of a request by someone who holds no slot."""
@@ -70,7 +71,7 @@ class Slots:
         if holder:
             holder.on_abandon.append(woken.set)
         try:
-            with deadline.excusing() if deadline else nullcontext():
+            with deadline.excusing() if deadline else nullcontext(), queueing() if rank > TOOL else nullcontext():
                 self._wait(slot, woken)
         except BaseException:
             with self._lock:

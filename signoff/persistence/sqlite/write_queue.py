@@ -14,6 +14,7 @@ from pathlib import Path
 
 from signoff.errors import DatabaseBusyError
 from signoff.persistence.sqlite.locks import LockFile
+from signoff.throttle import queueing
 
 WAIT_SECONDS = 600.0
 """How long a writer waits. Well past a tool's timeout, since a database tool holds the write lock while it runs."""
@@ -58,7 +59,9 @@ class WriteQueue:
         first = False
         try:
             self._line.append(ticket)
-            first = self._line[0] is ticket or ticket.acquire(timeout=seconds)
+            if not (first := self._line[0] is ticket):
+                with queueing():
+                    first = ticket.acquire(timeout=seconds)
         finally:
             if not first:
                 self.leave(ticket)
