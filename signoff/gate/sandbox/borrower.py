@@ -5,13 +5,15 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from signoff.gate.sandbox.cursor import Cursor
 from signoff.gate.sandbox.interface import ENDED, STATEMENT_FAILED, Guard, Profile, RefusedError
 from signoff.gate.sandbox.savepoints import Level
 
 if TYPE_CHECKING:
+    import sqlite3
+
     from signoff.gate.sandbox.connection import RevocableConnection
 
 T = TypeVar("T")
@@ -179,6 +181,10 @@ class Borrower:
     def executescript(self, script: str) -> None:
         message = "executescript would commit the tool's transaction."
         raise self.lender.refused(RefusedError(message, hint="Run one statement at a time."))
+
+    def getlimit(self, category: int) -> int:
+        """One of SQLite's limits, by which Django sizes its batches."""
+        return self.use(lambda guard: cast("sqlite3.Connection", guard.sql).getlimit(category))
 
     def commit(self) -> None:
         with self.lender.lock if self.lender.writable else nullcontext():  # a reader shares no savepoint

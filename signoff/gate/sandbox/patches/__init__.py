@@ -42,6 +42,7 @@ PATCHES = {
     "queue": "queues.guard_queues",
     "asyncio.queues": "queues.guard_async_queues",
     "multiprocessing.queues": "queues.guard_process_queues",
+    "multiprocessing.connection": "queues.guard_pipes",
     "os": "processes.guard_os",
     "subprocess": "processes.guard_subprocess",
     "multiprocessing.process": "processes.guard_multiprocessing",

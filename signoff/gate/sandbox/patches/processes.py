@@ -26,6 +26,14 @@ def guard_os(_: object) -> None:
 def guard_subprocess(subprocess: Any) -> None:
     _guard(subprocess.Popen, "_execute_child")
 
+    def stdin(process: Any) -> Any:
+        """The way to a process that was already running. `communicate` takes it too."""
+        if (pipe := vars(process).get("stdin")) is not None:
+            refuse_process()
+        return pipe
+
+    subprocess.Popen.stdin = property(stdin, lambda process, pipe: vars(process).update(stdin=pipe))
+
 
 def guard_multiprocessing(process: Any) -> None:
     _guard(process.BaseProcess, "start")

@@ -1,36 +1,73 @@
-"""What the user's functions and procedures may do, judged by their source.
+"""What the user's functions, procedures and triggers may do, judged by their source.
 
 `SELECT set_tenant(7)` looks like a read, but may write a row, change a setting or move a sequence. So the names that a
-statement calls are looked up among the user's volatile functions, and then the names that those call in turn.
+statement calls are looked up among the user's volatile functions, and then the names that those call in turn. A write
+such as `DELETE FROM orders` counts as a call of the name `delete orders`, whose source is that of the triggers which
+it fires, on partitions and through foreign keys too.
 """
 
 import re
+import time
+from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from signoff.gate.sandbox.interface import Guard
 from signoff.persistence.database import Database
 
 _CALLED = re.compile(r'\b(\w++)"?\s*\(')
-_SOURCES = """SELECT lower(proname), string_agg(concat(' ', prosrc, pg_get_function_sqlbody(oid)), ';') FROM pg_proc
-    WHERE provolatile = 'v' AND oid >= 16384 AND lower(proname) = ANY(?::text[]) GROUP BY 1"""
+_WRITTEN = re.compile(
+    r'\b(INSERT|UPDATE|DELETE|MERGE)\s+(?:INTO\s+|FROM\s+)?(?:ONLY\s+)?(?:(?:\w++|"[^"]++")\.)?(\w++|"[^"]++")',
+    re.IGNORECASE,
+)
+_UPSERT = re.compile(r"\bDO\s+UPDATE\b", re.IGNORECASE)
+# The events are the bits of `tgtype`: 4 for an insert, 8 for a delete and 16 for an update.
+_SOURCES = """
+WITH RECURSIVE asked AS (SELECT unnest(?::text[]) AS name), written (name, relation, events) AS (
+    SELECT name, oid, events
+    FROM (VALUES ('insert', 4), ('delete', 8), ('update', 16), ('merge', 28)) AS v (verb, events)
+    CROSS JOIN pg_class JOIN asked ON name = verb || ' ' || lower(relname) COLLATE "default"
+    WHERE relkind IN ('r', 'p', 'v')
+    UNION SELECT name, child, passed FROM written, LATERAL (
+        SELECT inhrelid, events FROM pg_inherits WHERE inhparent = relation
+        UNION ALL SELECT conrelid, CASE confdeltype WHEN 'c' THEN 8 ELSE 16 END FROM pg_constraint
+        WHERE confrelid = relation AND events & 8 > 0 AND confdeltype IN ('c', 'n', 'd')
+        UNION ALL SELECT conrelid, 16 FROM pg_constraint
+        WHERE confrelid = relation AND events & 16 > 0 AND confupdtype IN ('c', 'n', 'd')
+    ) AS next (child, passed)
+), called (name, function) AS (
+    SELECT name, oid FROM asked JOIN pg_proc ON name = lower(proname) COLLATE "default" WHERE provolatile = 'v'
+    UNION SELECT name, tgfoid FROM written JOIN pg_trigger ON tgrelid = relation
+    WHERE tgtype & events > 0 AND tgenabled != 'D' AND tgname != 'signoff_sandbox'
+) SELECT name, string_agg(concat(' ', prosrc, pg_get_function_sqlbody(oid)), ';')
+FROM called JOIN pg_proc ON oid = function WHERE oid >= 16384 GROUP BY name"""
 _MOST_NAMES = 10_000
-_known: WeakKeyDictionary[Database, dict[str, str]] = WeakKeyDictionary()
-"""The source of each name, which is empty if the user has no volatile function of that name."""
+_KEPT_SECONDS = 60.0
+"""A function or trigger that is changed while the process runs is noticed within this time."""
+_known: WeakKeyDictionary[Database, tuple[float, dict[str, str]]] = WeakKeyDictionary()
+"""When the names were first looked up, and the source of each, which is empty if it runs nothing of the user's."""
 
 
-def source_of_calls(database: Database, guard: Guard, statement: str) -> str:
+def source_of_calls(database: Database, guard: Guard, statement: str, *, triggers: bool = False) -> str:
     """The source of all the volatile functions that a statement reaches by name, or nothing if it reaches none."""
     reached: dict[str, str] = {}
     text = statement
-    while "(" in text and (names := {name.lower() for name in _CALLED.findall(text)} - reached.keys()):
-        known = _known.get(database, {})
+    while names := set(_names_in(text, triggers)) - reached.keys():
+        since, known = _known.get(database, (-_KEPT_SECONDS, {}))
+        if time.monotonic() - since > _KEPT_SECONDS or len(known) > _MOST_NAMES:
+            since, known = time.monotonic(), {}
         if not names <= known.keys():
-            found = dict(guard.sql.execute(_SOURCES, [list(names)]).fetchall())
-            earlier = known if len(known) < _MOST_NAMES else {}
-            known = _known[database] = earlier | dict.fromkeys(names, "") | found
+            known = known | dict.fromkeys(names, "") | dict(guard.sql.execute(_SOURCES, [list(names)]).fetchall())
+            _known[database] = since, known
         reached |= {name: known[name] for name in names}
         text = "".join(known[name] for name in names)
     return "".join(reached.values())
+
+
+def _names_in(text: str, triggers: bool) -> Iterator[str]:
+    yield from (name.lower() for name in (_CALLED.findall(text) if "(" in text else ()))
+    for verb, table in _WRITTEN.findall(text) if triggers else ():
+        verbs = [verb, "update"] if verb.upper() == "INSERT" and _UPSERT.search(text) else [verb]
+        yield from (f"{each} {table}".replace('"', "").lower() for each in verbs)
 
 
 def sets_for_the_session(source: str, name: str) -> bool:

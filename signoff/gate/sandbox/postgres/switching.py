@@ -41,9 +41,9 @@ class PostgresSwitcher:
         """What the connection has in place of the shared values, or `None` if a rollback has left that in doubt."""
 
     def may_write(self, guard: Guard, borrower: Borrower, statement: str) -> bool:
-        source = source_of_calls(self._database, guard, statement)
+        source = source_of_calls(self._database, guard, statement, triggers=True)
         if SETVAL.search(source):  # no rollback would move the sequence back
-            raise RefusedError(NO_PREVIEW.format(what="a function that calls setval"))
+            raise RefusedError(NO_PREVIEW.format(what="a function or trigger that calls setval"))
         if source or may_write(statement):
             return True
         return borrower.profile is None and (verb_of(statement) == "SET" or "set_config" in statement.lower())

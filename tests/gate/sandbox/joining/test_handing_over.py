@@ -1,12 +1,15 @@
 """Work that a tool hands to another thread, process or event loop."""
 
 import asyncio
+import logging
 import multiprocessing
 import queue
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from logging.handlers import QueueHandler
 from multiprocessing.pool import ThreadPool
 
 import anyio
@@ -62,7 +65,9 @@ def test_a_thread_pool_that_a_trial_made_still_does_the_apps_own_work(app):
 
 
 @only_sqlite
-@pytest.mark.parametrize("kind", [queue.Queue, multiprocessing.Queue, multiprocessing.SimpleQueue, asyncio.Queue])
+@pytest.mark.parametrize(
+    "kind", [queue.Queue, queue.SimpleQueue, multiprocessing.Queue, multiprocessing.SimpleQueue, asyncio.Queue]
+)
 def test_a_queue_from_before_the_call_is_refused(app, kind):
     outbox = kind()
 
@@ -88,6 +93,41 @@ def test_a_queue_of_the_tools_own_and_a_pool_of_objects_are_free(app):
         return own.get()
 
     assert app.commit(act) == 7
+
+
+@only_sqlite
+def test_simple_queues_pipes_and_pools_of_the_tools_own_are_free(app):
+    def act():
+        jobs, results, unread = queue.SimpleQueue(), queue.SimpleQueue(), queue.SimpleQueue()
+        for number in (1, 2):
+            jobs.put(number)
+            unread.put(number)
+        counted = jobs.qsize(), jobs.empty()
+        threading.Thread(target=lambda: results.put([jobs.get(), jobs.get_nowait()])).start()
+        near, far = multiprocessing.Pipe()
+        with near, far, ThreadPool(1) as pool, ThreadPoolExecutor(1) as executor:
+            near.send(executor.submit(pool.apply, results.get).result())
+            return [*counted, far.recv()]
+
+    assert app.commit(act) == [2, False, [1, 2]]
+
+
+@only_sqlite
+def test_logging_through_a_queue_goes_on(app):
+    records, logger = queue.SimpleQueue(), logging.Logger("shop")
+    logger.addHandler(QueueHandler(records))
+    app.ask(lambda: logger.warning("Refunding"))
+    assert records.get_nowait().message == "Refunding"
+
+
+@only_sqlite
+def test_a_pipe_from_before_the_call_is_refused(app):
+    near, far = map(app.enter_context, multiprocessing.Pipe())
+    assert "a pipe" in app.failure(lambda: near.send("You were refunded."))
+    assert not far.poll()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as mailer:
+        assert "another process" in app.failure(lambda: mailer.stdin.write(b"You were refunded."))
+        assert mailer.communicate(b"by the app")[0] == b"by the app"
 
 
 @only_sqlite

@@ -15,7 +15,7 @@ COUNT = "SELECT count(*) FROM orders"
 
 def opened(app, driver, autocommit):
     if driver == "sqlite3":
-        connection = sqlite3.connect(app.location, 0.1, check_same_thread=False)
+        connection = sqlite3.connect(app.location, timeout=0.1, check_same_thread=False)
         connection.isolation_level = None if autocommit else ""
     else:
         connection = {"psycopg": psycopg, "psycopg2": psycopg2}[driver].connect(app.location)

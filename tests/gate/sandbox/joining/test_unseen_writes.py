@@ -35,6 +35,18 @@ def test_a_trial_cannot_set_a_sequence_through_functions(app):
 
 
 @only_postgres
+def test_nor_through_a_trigger_that_it_would_fire(app):
+    app.sql("CREATE TABLE lines (order_id int REFERENCES orders ON DELETE CASCADE); INSERT INTO lines VALUES (7)")
+    app.sql("CREATE FUNCTION restart() RETURNS bigint RETURN setval('orders_id_seq', 1)")
+    app.sql("CREATE FUNCTION gone() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM restart(); RETURN NULL; END'")
+    app.sql("CREATE TRIGGER gone AFTER DELETE ON lines FOR EACH ROW EXECUTE FUNCTION gone()")
+    for statement in ('DELETE FROM public."lines"', "WITH a AS (DELETE FROM orders) SELECT 1"):
+        assert "setval" in app.failure(running(statement))
+    assert app.rows("SELECT last_value FROM orders_id_seq") == [(8,)]
+    app.ask(running("UPDATE lines SET order_id = 8"))
+
+
+@only_postgres
 def test_a_large_object_and_a_copy_are_refused(app):
     engine = app.engine()
 
