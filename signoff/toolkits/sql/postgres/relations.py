@@ -20,7 +20,8 @@ _FAMILY = f"""
 WITH RECURSIVE given AS (SELECT ?::oid AS oid),
     below AS (SELECT oid FROM given UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = below.oid),
     above AS (SELECT oid FROM given UNION SELECT inhparent FROM pg_inherits JOIN above ON inhrelid = above.oid)
-SELECT c.relname, {WITHIN_REACH} FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+SELECT c.relname, {WITHIN_REACH}, c.relhasrules
+FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
 WHERE c.oid = ANY(ARRAY(TABLE below UNION TABLE above)) ORDER BY c.oid != (TABLE given)"""
 _COLUMNS = """
 SELECT attnum, attname, CASE WHEN attgenerated != '' THEN adbin::text END
@@ -49,11 +50,11 @@ class Relation(NamedTuple):
 def read_relation(sql: Sql, secrets: Secrets, oid: int) -> Relation:
     """Raises `StatementError` for one that is out of reach."""
     family = sql.execute(_FAMILY, (oid,)).fetchall()
-    for name, within_reach in family:
+    for name, within_reach, _ in family:
         if not within_reach or name.lower() in OUR_TABLES:
             raise out_of_reach(name)
     columns = sql.execute(_COLUMNS, (oid,)).fetchall()
-    secret = {n for n, column, _ in columns if any(is_secret_column(secrets, name, column) for name, _ in family)}
+    secret = {n for n, column, _ in columns if any(is_secret_column(secrets, name, column) for name, *_ in family)}
     secret |= {own for own, *target in sql.execute(_REFERENCES, (oid,)) if is_secret_column(secrets, *target)}
     for number, _, expression in columns:
         used = {int(node["varattno"]) for node in nodes_in(expression and read_tree(expression)) if node[""] == "VAR"}
@@ -62,7 +63,7 @@ def read_relation(sql: Sql, secrets: Secrets, oid: int) -> Relation:
     names = {number: f"{family[0][0]}.{column}" for number, column, _ in columns if number in secret}
     values = names_and_values([column for _, column, _ in columns])[1]
     sorting = indexes_sorted_by(sql, oid, [column for n, column, _ in columns if n in secret or column in values])
-    return Relation(names, view_of(sql, oid), sorting)
+    return Relation(names, view_of(sql, oid) if family[0][2] else None, sorting)
 
 
 def view_of(sql: Sql, oid: int) -> Node | None:
