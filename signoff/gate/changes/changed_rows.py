@@ -9,7 +9,7 @@ from typing import Any
 
 from signoff.approvals import Change
 from signoff.gate.changes.changeset import flat, net_changes
-from signoff.gate.changes.copies import KnownSecrets, masking, secret_values
+from signoff.gate.changes.copies import KnownSecrets, copy_hider, secret_values
 from signoff.gate.changes.preview import MASK
 from signoff.gate.changes.scratch import Scratch
 from signoff.gate.changes.values import shown, with_named_secrets
@@ -51,7 +51,7 @@ class ChangedRows(Sequence[Change]):
             for value in secret_values(table, [flat(row)], self._secrets)
         )
         with closing(Scratch()) as scratch:
-            return masking(KnownSecrets(values, scratch).found_in([text]))(text, MASK)
+            return copy_hider(KnownSecrets(values, scratch).found_in([text]))(text, MASK)
 
     def __len__(self) -> int:
         return sum(sum(ops.values()) for ops in self.counts.values())

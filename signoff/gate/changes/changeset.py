@@ -19,7 +19,8 @@ from signoff.gate.sandbox.interface import Counters, NetChange, Sandbox, Table, 
 
 Op = Literal["insert", "update", "delete"]
 
-_BATCH_ROWS = 1_000
+_BATCH_ROWS = 250
+"""The objects of a larger batch live long enough to set off full garbage collections, which doubled an undo's time."""
 _BATCH_BYTES = 500_000
 _FEW_ROWS = 20
 _FEW_BYTES = 10_000
@@ -53,6 +54,7 @@ class Group:
         self.first_after = 0 if op == "insert" else len(table.columns)
         """The slots below this one hold the cells before."""
         self._scratch = scratch
+        self._batch_rows = _BATCH_ROWS * (1 if table.key else 4)  # without a key, an undo scans the table for each
         self._positions: list[int] = []
         self._last: list[Values] = []
         self._last_bytes = 0
@@ -61,7 +63,7 @@ class Group:
         """Keep a row, and return the size of its text and bytes."""
         row = flat(change)
         size = sum(map(length_hint, row))
-        if self._last_bytes > _BATCH_BYTES or len(self._last) == _BATCH_ROWS:
+        if self._last_bytes > _BATCH_BYTES or len(self._last) == self._batch_rows:
             self._flush()
         self._last.append(row)
         self._last_bytes += size
@@ -165,11 +167,6 @@ def capture(sandbox: Sandbox, scratch: Scratch, *, limited: bool = True) -> Chan
 def identical(one: object, other: object) -> bool:
     """Stricter than equality: 1 is not 1.0, nor is the decimal 1.0 the same as 1.00. NaN is itself."""
     return type(one) is type(other) and (repr(one) == repr(other) if type(one) in (float, Decimal) else one == other)
-
-
-def same(one: object, other: object) -> bool:
-    """Equality, under which PostgreSQL's NaN equals itself."""
-    return one == other or (one != one and other != other)
 
 
 def _too_large(what: str) -> LimitExceededError:

@@ -41,7 +41,7 @@ class Code(NamedTuple):
 
     length: int
     even: bool
-    """Whether both trials gave it that length."""
+    """Whether every trial gave it that length."""
     fixed: Runs = ()
 
     def may_have_length(self, length: int) -> bool:
@@ -53,6 +53,9 @@ class Code(NamedTuple):
             return []
         text = _as_text(word)
         return [*(text[start : stop or None] for start, stop in self.fixed), len(text) if self.even else 0]
+
+
+UNEVEN = Code(0, even=False)
 
 
 @dataclass
@@ -76,23 +79,29 @@ class FixedCharacters:
         if isinstance(one, bytes) and len(one) > _LONGEST_BYTES:
             return
         one, other = _as_text(one), _as_text(other)
-        if (found := self._agreements.get((column, hole))) is None:
+        place, shortest = self._place(column, hole), min(len(one), len(other))
+        if (found := self._agreements.get(place)) is None:
             positions = [*_may_be_fixed(one, other, window)]
-            from_the_end = [] if Code(*hole.detail).even else [n - len(one) for n in positions]
-            found = self._agreements[column, hole] = _Agreement(from_the_end + positions)
+            from_the_end = [] if hole.detail.even else [n - len(one) for n in positions]
+            found = self._agreements[place] = _Agreement(from_the_end + positions)
         if found.positions:
-            found.positions = [n for n in found.positions if -len(other) <= n < len(other) and one[n] == other[n]]
+            found.positions = [n for n in found.positions if -shortest <= n < shortest and one[n] == other[n]]
             found.comparisons += 1
 
     def with_fixed(self, column: Column, hole: Hole) -> Hole:
         """The hole with its fixed characters, once every row has been compared."""
-        found = self._agreements.get((column, hole))
-        if found is None or not (runs := _runs(found.positions)):
+        if hole.kind != "word" or (found := self._agreements.get(place := self._place(column, hole))) is None:
             return hole
-        if found.comparisons >= COMPARISONS:
-            self._confirmed[column, hole] = runs
-        self.in_doubt |= self._confirmed.get((column, hole)) != runs
-        return hole._replace(detail=Code(*hole.detail)._replace(fixed=runs))
+        if runs := _runs(found.positions):
+            if found.comparisons >= COMPARISONS:
+                self._confirmed[place] = runs
+            self.in_doubt |= self._confirmed.get(place) != runs
+        return hole._replace(detail=Code(hole.detail.length, place[1].detail.even, runs))
+
+    def _place(self, column: Column, hole: Hole) -> Place:
+        """Once a word has had two lengths in two trials, all its lengths are compared as one."""
+        uneven = column, hole._replace(detail=UNEVEN)
+        return uneven if uneven in self._agreements else (column, hole)
 
 
 def _as_text(word: str | bytes) -> str:

@@ -78,7 +78,7 @@ class KnownSecrets:
             yield from (secret for (secret,) in self._scratch.sql.execute(query, some).fetchall())
 
 
-def masking(found: Iterable[str]) -> Callable[[str, str], str]:
+def copy_hider(found: Iterable[str]) -> Callable[[str, str], str]:
     """A function that gives a text with a mask in place of each of these secrets."""
     ordered = sorted(found, key=len, reverse=True)
 

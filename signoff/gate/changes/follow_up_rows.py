@@ -13,7 +13,7 @@ from signoff.approvals import Change, FollowUp
 from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
 from signoff.gate.changes.changeset import ChangeSet
-from signoff.gate.changes.copies import masking, with_leaves
+from signoff.gate.changes.copies import copy_hider, with_leaves
 from signoff.gate.changes.scratch import Scratch
 from signoff.gate.sandbox.interface import NetChange, Table
 from signoff.secrets import MASK, Secrets
@@ -50,7 +50,7 @@ def as_shown(
     follow_ups: Sequence[FollowUp], rows: Sequence[Change], secrets: Secrets, copied: set[str]
 ) -> list[FollowUp]:
     """The follow-ups for the approver, given their rows in the preview and the secrets that those repeat."""
-    hide_copies = masking(copied)
+    hide_copies = copy_hider(copied)
 
     def shown(leaf: Any) -> Any:
         return hide_copies(leaf, MASK) if isinstance(leaf, str) else leaf

@@ -123,6 +123,8 @@ class _GroupMarker:
 
     def _before(self, slot: int, ones: list[Values], others: list[Values]) -> list[Holes]:
         group, column = self.marks.group, self.marks.group.columns[slot]
+        if ones is others and not (self.marks.call or self.declared.ignore or self.declared.relative):
+            return []
         if column in self.declared.ignore and column not in group.table.key:
             return [_IGNORED] * len(ones)
         found: list[Holes] = self.generated.kept_cells(self.marks, slot, ones) if self.marks.call else [()] * len(ones)

@@ -45,13 +45,13 @@ def make_preview(
     made_up = set(map(table_of, changes.follow_ups))
     whole = sum(group.count for group in changes.groups.values()) - len(changes.follow_ups) <= MAX_SHOWN_ROWS
     patterns = {name: marks.pattern() for name, marks in marked.items()}
-    survey = _Survey(secrets, checksums=not whole)
-    digest = Digester(changes, earlier, scratch, changes.window).digest(patterns, survey.add)
-    salt = os.urandom(16).hex() if survey.secret else None
-    stretched = survey.writes_secret or bool(salt and earlier.calls)  # an earlier call may have written it
+    scan = _ColumnScan(secrets, checksums=not whole)
+    digest = Digester(changes, earlier, scratch, changes.window).digest(patterns, scan.add)
+    salt = os.urandom(16).hex() if scan.secret else None
+    stretched = scan.writes_secret or bool(salt and earlier.calls)  # an earlier call may have written it
     digest = _sealed(digest, salt, stretched)
-    known = KnownSecrets(secrets_of(changes, secrets), scratch) if survey.secret else None
-    guessable = survey.secret | (columns_with_copies(changes, known, secrets) if known and not whole else set())
+    known = KnownSecrets(secrets_of(changes, secrets), scratch) if scan.secret else None
+    guessable = scan.secret | (columns_with_copies(changes, known, secrets) if known and not whole else set())
     sample = Sample(secrets, known)
     for name, marks in marked.items():
         for number, row in enumerate(islice(marks.group.rows(), None if whole or name[0] in made_up else _SAMPLE_ROWS)):
@@ -68,10 +68,8 @@ def make_preview(
         # The rest only serves to say what differs, in a second question.
         "dialect": changes.dialect,
         "literals": sample.literals,
-        "checksums": [
-            [*place, total] for place, total in survey.totals.items() if (place[0], place[2]) not in guessable
-        ],
-        "secret_columns": sorted(f"{table}.{column}" for table, column in survey.secret),
+        "checksums": [[*place, total] for place, total in scan.totals.items() if (place[0], place[2]) not in guessable],
+        "secret_columns": sorted(f"{table}.{column}" for table, column in scan.secret),
     }
     rows, counts = sample.changes, changes.counts
     if not made_up:
@@ -115,7 +113,7 @@ def _sealed(digest: str, salt: str | None, stretched: bool) -> str:
     return hashlib.scrypt(digest.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=16).hex()
 
 
-class _Survey:
+class _ColumnScan:
     """Finds the columns that hold secrets, and sums up each column so that a difference can be traced to it."""
 
     def __init__(self, secrets: Secrets, *, checksums: bool) -> None:

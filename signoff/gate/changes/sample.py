@@ -7,7 +7,7 @@ from signoff.approvals import Change
 from signoff.gate.changes.cells import Holes, cut
 from signoff.gate.changes.changeset import Group
 from signoff.gate.changes.codes import Code
-from signoff.gate.changes.copies import KnownSecrets, masking, open_texts
+from signoff.gate.changes.copies import KnownSecrets, copy_hider, open_texts
 from signoff.gate.changes.values import fingerprint, holds_secret, shown, with_named_secrets
 from signoff.gate.sandbox.interface import Values
 from signoff.secrets import Secrets
@@ -66,7 +66,7 @@ class Sample:
             return None
         found = self._known.found_in(open_texts(row, self._secrets))
         self.copied |= found
-        return masking(found)
+        return copy_hider(found)
 
 
 def _literals(text: str, holes: Holes) -> Any:

@@ -77,12 +77,12 @@ def fingerprint(value: Any) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=16).hexdigest()
 
 
-def as_text(value: Any) -> Any:
+def _as_text(value: Any) -> Any:
     """A stored value, with escapes such as `\\xe9` if it is text that is not valid UTF-8."""
     return str(value) if type(value) is InvalidText else value
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """A stored value as JSON."""
     if isinstance(value, bytes):
         if len(value) > _SHOWN_BYTES:
@@ -106,16 +106,21 @@ def shown(
     earlier: Any = None,
     hide_copies: Callable[[str, str], str] | None = None,
 ) -> Any:
-    """A cell as its owner would expect to read it. `earlier` is its value before an update."""
+    """A cell as its owner would expect to read it. `earlier` is its value before an update.
+
+    `hide_copies` comes from `copies.copy_hider`.
+    """
     if value in (None, ""):
         return value
-    value, earlier = as_text(value), as_text(earlier)
+    if type(value) is int and column not in table.kinds and not is_secret(table, column, secrets):
+        return value  # the commonest cell
+    value, earlier = _as_text(value), _as_text(earlier)
     if is_secret(table, column, secrets):
         return MASK if earlier in (None, "") or identical(earlier, value) else _CHANGED
     if table.kinds.get(column) == "bool" and value in (0, 1):
         return bool(value)
     if not isinstance(value, str):
-        return plain(value)
+        return _plain(value)
     is_changed = isinstance(earlier, str) and earlier != value
     if hidden(value, secrets) != value:
         old = secrets_in(earlier, secrets)
@@ -143,7 +148,7 @@ def secrets_in(cell: Any, secrets: Secrets) -> Iterator[str]:
         found.append(secret)
         return MASK
 
-    if isinstance(cell := as_text(cell), str):
+    if isinstance(cell := _as_text(cell), str):
         hidden(cell, secrets, note)
     return iter(found)
 

@@ -52,6 +52,11 @@ class Batch(NamedTuple):
             yield Change(table=table.name, op=self.op, key=table.key, before=before, after=after)
 
 
+def equal(one: object, other: object) -> bool:
+    """Whether a cell still has a stored value, though perhaps in another type. PostgreSQL's NaN equals itself."""
+    return one == other or (one != one and other != other)
+
+
 def checksum(row: Values) -> int:
     """It only tells an approver that a row has changed since, so a short one will do."""
     return zlib.crc32(ascii(row).encode())

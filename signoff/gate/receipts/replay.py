@@ -17,11 +17,11 @@ from decimal import Decimal
 from operator import attrgetter
 from typing import Any
 
-from signoff.gate.changes.changeset import identical, same
+from signoff.gate.changes.changeset import identical
 from signoff.gate.changes.scratch import Scratch
-from signoff.gate.receipts.batches import Cells
+from signoff.gate.receipts.batches import Cells, equal
 from signoff.gate.receipts.live_tables import LiveRow, Statement, Transaction, cells_at
-from signoff.gate.receipts.steps import CannotUndoError, Findings, Step, StepBatch, Survey
+from signoff.gate.receipts.steps import UNDO_LATER_OR_KEEP, CannotUndoError, Findings, Step, StepBatch, Survey
 from signoff.gate.sandbox.interface import Table
 from signoff.secrets import Secrets
 
@@ -50,8 +50,7 @@ class Replay:
             self.differing, self._failures = Counter(), Findings(self._secrets)
             if not sum(self._check(batch, correct=bool(corrections_left)) for batch in restored):
                 break
-        hint = "Undo the later changes first, or name tables to leave as they are in `keep`."
-        self._failures.refuse("Some rows could not be restored", hint)
+        self._failures.refuse("Some rows could not be restored", UNDO_LATER_OR_KEEP)
         if not self._restored_any and len(restored) == len(ordered):
             why = f"Triggers override {', '.join(self.differing)}" if self.differing else "Its cells have changed since"
             raise CannotUndoError(f"Undoing this would restore nothing. {why}.")
@@ -139,9 +138,9 @@ class Replay:
                 rows[number] = matches.pop() if matches else None
         return zip(steps, rows, strict=True)
 
-    def _to_set(self, table: Table, step: Step, row: LiveRow, equal: Callable[[Any, Any], bool] = same) -> Cells:
+    def _to_set(self, table: Table, step: Step, row: LiveRow, alike: Callable[[Any, Any], bool] = equal) -> Cells:
         computed = self._survey.tables[table.name].computed
-        return {c: v for c, v in step.target.items() if not equal(row.cells[c], v) and c not in computed}
+        return {c: v for c, v in step.target.items() if not alike(row.cells[c], v) and c not in computed}
 
     def _attempt(self, statements: Sequence[Statement]) -> str | None:
         """Run all of them or none, and return the error if there is one."""

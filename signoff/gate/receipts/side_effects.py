@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection
 from contextlib import closing
 
 from signoff.gate.approvals.notes import NOTES
-from signoff.gate.changes.changeset import Op, net_changes, same
+from signoff.gate.changes.changeset import Op, net_changes
 from signoff.gate.changes.scratch import Lookup, Scratch
-from signoff.gate.receipts.batches import Cells
+from signoff.gate.receipts.batches import Cells, equal
 from signoff.gate.receipts.steps import CannotUndoError, Findings
 from signoff.gate.receipts.store import StoredRows
 from signoff.gate.sandbox.interface import Sandbox, Table
@@ -40,9 +40,7 @@ def check_side_effects(sandbox: Sandbox, rows: StoredRows, undone: Collection[st
                 if columns is None:
                     lost.add(table, before, "would be deleted")
                 continue
-            others = [
-                table.columns[n] for n in _unnamed(table, columns) if old[n] != new[n] and not same(old[n], new[n])
-            ]
+            others = [table.columns[n] for n in _unnamed(table, columns) if not equal(old[n], new[n])]
             if columns is not None and not others:
                 continue
             # The triggers may go on keeping a table in `keep`, but a cascade may not cut its links.

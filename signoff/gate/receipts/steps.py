@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 
 from signoff.encoding import dumps
 from signoff.errors import AgentPipelineError
-from signoff.gate.changes.changeset import Op, same
+from signoff.gate.changes.changeset import Op
 from signoff.gate.changes.declared import listed_in
 from signoff.gate.changes.scratch import Lookup, Scratch
 from signoff.gate.changes.values import shown, with_named_secrets
-from signoff.gate.receipts.batches import Batch, Cells, StoredRow, checksum
+from signoff.gate.receipts.batches import Batch, Cells, StoredRow, checksum, equal
 from signoff.gate.receipts.index import is_time
 from signoff.gate.receipts.live_tables import LiveRow, LiveTable, Transaction, cells_at
 from signoff.gate.receipts.reused_keys import ReusedKeys
@@ -29,6 +29,7 @@ from signoff.gate.receipts.store import StoredRows
 from signoff.gate.sandbox.interface import Table, Values
 from signoff.secrets import Secrets
 
+UNDO_LATER_OR_KEEP = "Undo the later changes first, or name tables to leave as they are in `keep`."
 _NAMED_ROWS = 5
 _EXACT = Context(prec=MAX_PREC)
 
@@ -118,8 +119,7 @@ class Survey:
                 self.batches += [
                     StepBatch(table, op, self._scratch.write([*map(tuple, alike)])) for op, alike in steps.items()
                 ]
-        hint = "Undo the later changes first, or name tables to leave as they are in `keep`."
-        self._obstacles.refuse("Undoing this would lose later work", hint)
+        self._obstacles.refuse("Undoing this would lose later work", UNDO_LATER_OR_KEEP)
 
     def is_kept_by_database(self, table: Table, row: LiveRow, column: str, value: Any) -> bool:
         """Whether a trigger overrides what is written to this column. It is tried on one row of each table."""
@@ -129,7 +129,7 @@ class Survey:
                 statement = live.update(row, {column: value})
                 self._transaction.write(statement.text, [statement.values])
                 [[after]] = live.find(table.key, [row.address])
-                overridden = not same(after.cells[column], value)
+                overridden = not equal(after.cells[column], value)
             self._kept_by_database[table.name, column] = overridden
         return self._kept_by_database.get((table.name, column), False)
 
@@ -159,7 +159,7 @@ class Survey:
         Then the new row is not deleted, which would cascade to the children of both. The old row is written over it.
         """
         if row.after is None:
-            if table.key and matches and not (reused and self._has_key("filled", table, key)):
+            if table.key and matches and not (reused and self._key_was("filled", table, key)):
                 self._obstacles.add(table, row.before or {}, "exists again")
             return [Step("insert", key, row.before or {})]
         if not table.key:
@@ -172,16 +172,16 @@ class Survey:
             return []
         if row.before is None:
             self._check_new_row(table, row.after, matches[0])
-            return [] if reused and self._has_key("vacated", table, key) else [Step("delete", key, {})]
+            return [] if reused and self._key_was("vacated", table, key) else [Step("delete", key, {})]
         target = self._restored(table, row.before, row.after, row.checksum, matches[0])
         if table.key and (old := _key_of(table)(row.before)) != key:
-            if reused and self._has_key("filled", table, old):
+            if reused and self._key_was("filled", table, old):
                 return [Step("insert", old, matches[0].cells | target), Step("delete", key, {})]
             if len(key) == 1:
                 self._old_keys.update([(ascii(((table.name, table.key[0]), key[0])), self._scratch.write([old]))])
         return [Step("update", key, target)]
 
-    def _has_key(self, change: str, table: Table, key: Values) -> bool:
+    def _key_was(self, change: str, table: Table, key: Values) -> bool:
         """Whether the call has "filled" this key with a new row, or has "vacated" it."""
         return bool(self._seen.get(_name(change, table, key)))
 
@@ -205,7 +205,7 @@ class Survey:
         changed = [
             column
             for column, now in row.cells.items()
-            if not same(now, after.get(column))
+            if not equal(now, after.get(column))
             and column not in self.tables[table.name].computed
             and column not in listed_in(self._rows.terms.ignore, table)
             # Only a time: a trigger that freezes a shipped order's status must not let that order be deleted.
@@ -217,11 +217,7 @@ class Survey:
     def _restored(self, table: Table, before: Cells, after: Cells, total: int | None, row: LiveRow) -> Cells:
         target, changed, terms = dict(before), [], self._rows.terms
         for column, written in after.items():
-            if (
-                (now := row.cells[column]) == written
-                or same(now, written)
-                or column in self.tables[table.name].computed
-            ):
+            if equal(now := row.cells[column], written) or column in self.tables[table.name].computed:
                 continue
             cells = before[column], written, now
             if column in listed_in(terms.relative, table) and all(type(c) in (int, float, Decimal) for c in cells):

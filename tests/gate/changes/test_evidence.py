@@ -58,6 +58,16 @@ def test_data_inside_a_random_word_is_fixed(bench, code, later):
 
 
 @on_sqlite
+def test_data_inside_a_code_of_any_length_is_fixed(bench):
+    percent, lengths = [10], itertools.cycle([8, 11, 9, 9, 12])
+    job = bench.job(
+        put(STATUS, lambda: f"SAVE{percent[-1]}{secrets.token_hex()[: next(lengths)]}{digits_and_letters()}")
+    )
+    assert bench.recheck(job) == []
+    assert bench.recheck(job, lambda: percent.append(20))
+
+
+@on_sqlite
 def test_data_inside_random_bytes_is_fixed(bench):
     percent = [b"10"]
     job = bench.job(put(STATUS, lambda: percent[-1] + secrets.token_bytes(8)))
