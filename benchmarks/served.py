@@ -1,4 +1,7 @@
-"""The workloads of `shapes` through the interfaces that are processes of their own. The CPU is that process's."""
+"""The workloads of `shapes` through the interfaces that are processes of their own. The CPU is that process's.
+
+`python -m benchmarks.served parallel` prints only the last table, of 50 parallel calls over MCP.
+"""
 
 import asyncio
 import os
@@ -28,6 +31,17 @@ from signoff.server.tokens import create_token
 from tests.postgres import Server
 
 TURNS = 10
+BARE_SERVER = """
+import sys
+from fastmcp import FastMCP
+from signoff.mcp import serve
+
+async def look_up(order_id: int) -> str:
+    return "Order 7"
+
+serve(FastMCP("bare", tools=[look_up], dereference_schemas=False), port=int(sys.argv[-1]))
+"""
+"""What the protocol costs by itself: the same server, with a tool that does nothing."""
 Ask = Callable[[str, str, str], str]
 """From an apid, a message and a thread's name to the answer."""
 
@@ -119,20 +133,20 @@ def worker(pipeline: AgentPipeline) -> list[float]:
         return _column(pipeline, "Worker", clock, ask)
 
 
+async def _call_over_mcp(url: str, name: str, rounds: int, at_once: int) -> None:
+    async with Client(f"{url}/mcp") as client:
+        await client.list_tools()
+        for _ in range(rounds):
+            for result in await asyncio.gather(*(client.call_tool(name, {"order_id": 7}) for _ in range(at_once))):
+                assert "Order 7" in result.content[0].text
+
+
 def mcp(pipeline: AgentPipeline) -> list[float | str]:
     """The same calls, made by the client. MCP has no conversation."""
-
-    async def calls(url: str, name: str, rounds: int, at_once: int) -> None:
-        async with Client(f"{url}/mcp") as client:
-            await client.list_tools()
-            for _ in range(rounds):
-                for result in await asyncio.gather(*(client.call_tool(name, {"order_id": 7}) for _ in range(at_once))):
-                    assert "Order 7" in result.content[0].text
-
     column: list[float | str] = []
     for title, shape in shapes.SHAPES.items():
         orders = {name: value for name, _, value in (word.partition("=") for word in shape.text.split())}
-        work = partial(calls, name=orders.get("tool", "look_up"), rounds=int(orders["rounds"]))
+        work = partial(_call_over_mcp, name=orders.get("tool", "look_up"), rounds=int(orders["rounds"]))
         if shape.long:
             column.append("")
             continue
@@ -142,22 +156,60 @@ def mcp(pipeline: AgentPipeline) -> list[float | str]:
     return column
 
 
-def main() -> None:
-    with serving() as url, tempfile.TemporaryDirectory() as folder, Server() as server:
-        os.environ["BENCHMARK_URL"] = url
-        shapes.register(url)
-        file, postgres = AgentPipeline(f"{folder}/crm.sqlite"), AgentPipeline(server.create_database())
-        for pipeline in (file, postgres):
-            for title in shapes.SHAPES:
-                AgentPresetManager(pipeline.database).add_agent_preset(shapes.preset(title))
+def print_parallel_calls(pipeline: AgentPipeline, turns: int = 30) -> None:
+    """`agent.run` and the two servers take turns."""
+    shape, apid = shapes.SHAPES["50 parallel calls"], shapes.preset("50 parallel calls").apid
+    agent = pipeline.agent(apid)
+
+    def over_mcp(url: str) -> None:
+        asyncio.run(_call_over_mcp(url, "look_up", rounds=1, at_once=50))
+
+    with (
+        _running(_command(pipeline, "mcp", apid)) as (our_clock, our_url),
+        _running([sys.executable, "-c", BARE_SERVER]) as (bare_clock, bare_url),
+    ):
+        cases = {
+            "`run`": (time.process_time, checked("run", shape, lambda text, name: agent.run(text, name).output_text)),
+            "MCP": (our_clock, partial(over_mcp, our_url)),
+            "FastMCP alone, with an empty tool": (bare_clock, partial(over_mcp, bare_url)),
+        }
+        used = dict.fromkeys(cases, 0.0)
+        for turn in range(-2, turns):
+            for name, (clock, case) in cases.items():
+                before = clock()
+                case()
+                used[name] += (clock() - before) * 1e3 / turns if turn >= 0 else 0
+    rows = [[name, ms, ms / used["`run`"], "3.00" if name == "MCP" else ""] for name, ms in used.items()]
+    print_table(["50 parallel calls", "CPU ms", "Ratio to `run`", "Target, at most"], rows)
+
+
+def _pipeline(location: str) -> AgentPipeline:
+    pipeline = AgentPipeline(location)
+    for title in shapes.SHAPES:
+        AgentPresetManager(pipeline.database).add_agent_preset(shapes.preset(title))
+    return pipeline
+
+
+def print_shapes(file: AgentPipeline) -> None:
+    with Server() as server:
         columns = {
             "HTTP": http(file),
             "MCP": mcp(file),
-            "Worker, on PostgreSQL": worker(postgres),
+            "Worker, on PostgreSQL": worker(_pipeline(server.create_database())),
             "Studio": studio(file),
             "Command line, a whole process": command_line(file),
         }
     print_table(["CPU ms a turn", *columns], zip(shapes.SHAPES, *columns.values(), strict=True))
+
+
+def main() -> None:
+    with serving() as url, tempfile.TemporaryDirectory() as folder:
+        os.environ["BENCHMARK_URL"] = url
+        shapes.register(url)
+        file = _pipeline(f"{folder}/crm.sqlite")
+        if sys.argv[1:] != ["parallel"]:
+            print_shapes(file)
+        print_parallel_calls(file)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from signoff.encoding import loads
 from signoff.errors import NotFoundError, ThreadBusyError
 from signoff.identifiers import fingerprint
+from signoff.mcp.reads import SharedReads
 from signoff.results import AgentPipelineResult
 from signoff.runs.recovery import Recovery
 from signoff.runs.requester import Requester
@@ -24,19 +25,19 @@ _PATIENCE_SECONDS = 20.0
 
 
 class Calls:
-    """Each call is a thread of its own, whose id says that it came through MCP to this preset, user and tenant."""
+    """Each call gets a new thread, whose id says that it came through MCP to this preset, user and tenant."""
 
     def __init__(self, pipeline: "AgentPipeline", preset: "AgentPreset", requester: Requester) -> None:
         self._pipeline, self._preset, self._requester = pipeline, preset, requester
         user, tenant, _ = requester
         preset_part = hashlib.sha256(preset.apid.encode()).hexdigest()[:8]
         self._prefix = f"mcp-{preset_part}{fingerprint([user, tenant]) if user or tenant else ''}-"
+        self.reads = SharedReads(pipeline, preset, requester, self._new_thread)
 
     def make(self, tool: str, arguments: dict[str, Any]) -> AgentPipelineResult:
         user, tenant, context = self._requester
-        thread_id = self._prefix + uuid.uuid4().hex
         return self._pipeline.call(
-            self._preset, tool, arguments, thread_id, user=user, tenant=tenant, context=loads(context)
+            self._preset, tool, arguments, self._new_thread(), user=user, tenant=tenant, context=loads(context)
         )
 
     def look_up(self, approval_id: str) -> AgentPipelineResult:
@@ -67,6 +68,9 @@ class Calls:
         finally:
             watcher.cancel()
             await asyncio.wait([watcher], timeout=_PATIENCE_SECONDS)
+
+    def _new_thread(self) -> str:
+        return self._prefix + uuid.uuid4().hex
 
     def _recoverable(self) -> list[str]:
         return [thread_id for thread_id in self._pipeline.recoverable() if thread_id.startswith(self._prefix)]

@@ -2,7 +2,7 @@
 
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, redirect_stdout
 from functools import partial
 from importlib.metadata import version
@@ -18,10 +18,10 @@ from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from signoff import results
 from signoff.encoding import as_json, dumps
 from signoff.errors import AgentPipelineError, InvalidInputError
 from signoff.mcp.calls import Calls
-from signoff.results import AgentPipelineResult
 from signoff.runs.requester import Requester
 from signoff.threads import off_loop
 from signoff.tools.definition import Tool, define_tool
@@ -42,16 +42,17 @@ _WAITING = {
     "changed": "Nothing has been done yet: the data changed, so a person must approve this call again.",
     "outcome_unknown": "It is not known whether this call took effect. A person will decide whether to repeat it.",
 }
+_Answer = Callable[[dict[str, Any]], Awaitable[ToolResult]]
 
 
 class _Served(fastmcp.tools.Tool):
     """A tool that passes its arguments on unchecked, since the pipeline checks them as it does a model's."""
 
-    _answer: Callable[[dict[str, Any]], ToolResult] = PrivateAttr()
+    _answer: _Answer = PrivateAttr()
 
     async def run(self, arguments: dict[str, Any]) -> ToolResult:
         try:
-            return await off_loop(self._answer, arguments)
+            return await self._answer(arguments)
         except AgentPipelineError as error:
             return ToolResult(Outcome.raised(error).text, is_error=True)
 
@@ -84,13 +85,14 @@ def create_server(
         [latest] = pipeline.approvals.history(result.thread_id, limit=1)  # an approver may have edited the arguments
         return _reply({"approval_id": latest.id, "args": latest.args} | _report(result))
 
-    def make(name: str, arguments: dict[str, Any]) -> ToolResult:
-        report = _report(calls.make(name, arguments))
+    async def make(name: str, arguments: dict[str, Any]) -> ToolResult:
+        ended = await calls.reads.make(name, arguments) if calls.reads.may_share(resolved, name) else None
+        report = _ending(ended) if ended else _report(await off_loop(calls.make, name, arguments))
         return _reply(report["result"]) if "result" in report else _reply(report, is_error="error" in report)
 
     outcome = define_tool(get_approval_outcome, effect="read")
     tools = [_serve(tool, partial(make, tool.name)) for tool in resolved.tools]
-    tools.append(_serve(outcome, lambda arguments: outcome(**outcome.validate(arguments).values)))
+    tools.append(_serve(outcome, lambda arguments: off_loop(lambda: outcome(**outcome.validate(arguments).values))))
     return FastMCP(
         resolved.preset.apid,
         _INSTRUCTIONS,
@@ -139,7 +141,7 @@ class _SameOrigin:
         await (self._app if allowed else PlainTextResponse("Forbidden Origin", 403))(scope, receive, send)
 
 
-def _serve(tool: Tool, answer: Callable[[dict[str, Any]], ToolResult]) -> _Served:
+def _serve(tool: Tool, answer: _Answer) -> _Served:
     reads = tool.effect == "read"
     hints = ToolAnnotations(
         read_only_hint=reads,
@@ -153,7 +155,7 @@ def _serve(tool: Tool, answer: Callable[[dict[str, Any]], ToolResult]) -> _Serve
     return served
 
 
-def _report(result: AgentPipelineResult) -> dict[str, Any]:
+def _report(result: results.AgentPipelineResult) -> dict[str, Any]:
     """Where a call stands. The previewed rows are left out: they are for the approver."""
     if result.approvals:
         approval = result.approvals[0]
@@ -162,10 +164,14 @@ def _report(result: AgentPipelineResult) -> dict[str, Any]:
     ended = result.tool_result
     if ended is None:
         return {"status": "running"} if result.ended_at is None else {"status": result.status, "error": result.error}
+    cancelled = result.status == "cancelled" and ended.error_type == "not_run"
+    return {"status": "cancelled", "error": ended.error} if cancelled else _ending(ended)
+
+
+def _ending(ended: results.ToolResult) -> dict[str, Any]:
     if ended.ok:
         return {"status": "completed", "result": ended.content}
-    cancelled = result.status == "cancelled" and ended.error_type == "not_run"
-    return {"status": "cancelled" if cancelled else ended.error_type, "error": ended.error}
+    return {"status": ended.error_type, "error": ended.error}
 
 
 def _reply(value: Any, *, is_error: bool = False) -> ToolResult:

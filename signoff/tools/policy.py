@@ -21,6 +21,8 @@ class ToolPolicy:
     def __init__(self, approval: ApprovalOption, tool: str, names: Collection[str]) -> None:
         self._tool, self._reason = tool, f"The approval policy of {tool} does not allow this call."
         self._fixed = None if callable(approval) else as_ruling(approval, self._reason)
+        self.is_auto = isinstance(self._fixed, ApprovalPolicy) and self._fixed.tier == "auto"
+        """Whether no call needs an approval, whatever its arguments."""
         self.reads_proposal = False
         """Whether the ruling needs a `Proposal`, and so for a database tool its rows."""
         if callable(approval):

@@ -6,12 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
 
-from signoff import AgentPipeline, AgentPreset, AgentPresetManager
+from signoff import AgentPipeline, AgentPreset, AgentPresetManager, Rule, tool
 from signoff.mcp import create_server
 
 APP = str(Path(__file__).with_name("till.py"))
@@ -49,11 +50,11 @@ async def until(condition):
             await asyncio.sleep(0.02)
 
 
-def in_process(pipeline, scenario):
+def in_process(pipeline, scenario, preset="till"):
     from fastmcp import Client
 
     async def main():
-        async with Client(create_server(pipeline, "till")) as client:
+        async with Client(create_server(pipeline, preset)) as client:
             await scenario(client.session)
 
     asyncio.run(main())
@@ -130,6 +131,65 @@ def test_bad_calls_are_errors_that_bother_nobody(pipeline):
 
     in_process(pipeline, scenario)
     assert pipeline.approvals.history() == [] and cents(pipeline) == 1050
+
+
+def test_reads_sent_at_once_share_runs_and_each_gets_its_own_result_without_waiting_for_a_slow_one(pipeline):
+    released, ran = threading.Event(), []
+
+    @tool(effect="read")
+    def double(number: int) -> int:
+        """Double a number."""
+        ran.append(number)
+        if number == 0:
+            assert released.wait(60)
+        if number == 13:
+            raise ValueError("Unlucky.")
+        return number * 2
+
+    async def scenario(client):
+        slow, *quick = [asyncio.create_task(client.call_tool("double", {"number": n})) for n in [*range(30), "many"]]
+        writes = asyncio.gather(*(ask(client, "pay_out", cents=cents) for cents in (1, 2)))
+        *results, invalid = await asyncio.gather(*quick)
+        unlucky = results.pop(12)
+        assert [result.structured_content["result"] for result in results] == [n * 2 for n in range(1, 30) if n != 13]
+        assert unlucky.is_error and "Unlucky" in unlucky.content[0].text
+        assert invalid.is_error and "valid integer" in invalid.content[0].text
+        assert [waiting["args"] for waiting in await writes] == [{"cents": 1}, {"cents": 2}] and not slow.done()
+        released.set()
+        assert (await slow).structured_content == {"result": 0}
+        await until(lambda: not pipeline.runs("running"))
+
+    pipeline.gate.config.rules.append(Rule("single", rows_over=100))
+    in_process(pipeline, scenario, AgentPreset(apid="sums", prompt="", llm_level=1, tools=["double", "pay_out"]))
+    reads = pipeline.runs("completed")
+    ends = [event for run in reads for event in pipeline.run_events(run.run_id) if event.type == "tool_end"]
+    assert sorted(ran) == [*range(30)] and len(reads) < len(ends) == 31
+    assert len({approval.thread_id for approval in pipeline.approvals.pending()}) == 2
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("held_by", ["tool", "preset", "rule", "function", "new tool"])
+def test_a_read_that_may_need_approval_waits_alone(pipeline, held_by):
+    def peek(number: int) -> int:
+        """Look at a number."""
+        return number
+
+    tool(effect="read", approval=(lambda number: "single") if held_by == "tool" else "auto")(peek)
+    rules = {"rule": [Rule("single", tool="peek")], "function": [lambda p: "single" if p.tool == "peek" else None]}
+    pipeline.gate.config.rules.extend(rules.get(held_by, ()))
+    approvals = {"peek": "single"} if held_by == "preset" else None
+
+    async def scenario(client):
+        if held_by == "new tool":
+            tool(effect="read", approval="single")(peek)
+        *held, free = await asyncio.gather(*(ask(client, "peek", number=n) for n in range(3)), ask(client, "balance"))
+        assert [waiting["args"] for waiting in held] == [{"number": n} for n in range(3)] and free == {"余额": 10.5}
+        pipeline.approvals.approve(held[1]["approval_id"], by="mei")
+        assert (await ask(client, "get_approval_outcome", approval_id=held[1]["approval_id"]))["result"] == 1
+
+    preset = AgentPreset(apid="peeks", prompt="", llm_level=1, tools=["peek", "balance"], approvals=approvals)
+    in_process(pipeline, scenario, preset)
+    assert len(pipeline.approvals.pending()) == 2 and not pipeline.runs("cancelled")
 
 
 def test_the_client_learns_of_a_rejection_a_cancellation_and_an_edit(pipeline):

@@ -47,10 +47,15 @@ class Rule:
         if "." in (self.column or ""):
             raise InvalidInputError(f"A rule's column is a bare name, not {self.column!r}.", hint="Give table= too.")
 
+    @property
+    def needs_rows(self) -> bool:
+        """Whether it holds only for a call that changes rows."""
+        return bool(self.table or self.op or self.column or self.rows_over)
+
     def __call__(self, proposal: Proposal) -> ApprovalPolicy | Denial | None:
         if self.tool not in (None, proposal.tool):
             return None
-        if (self.table or self.op or self.column or self.rows_over) and not self._enough_rows(proposal):
+        if self.needs_rows and not self._enough_rows(proposal):
             return None
         return as_ruling(self.then, self.reason or "A rule does not allow this call.")
 

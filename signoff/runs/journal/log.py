@@ -156,7 +156,7 @@ class RunLog:
             case Start() as start:
                 self.start = start
                 if start.call:
-                    self._open_round(0, [start.call])
+                    self._open_round(0, [start.call, *(start.other_calls or ())])
             case Delegated(key):
                 self.delegated.append(key)
             case End():
@@ -174,7 +174,7 @@ class RunLog:
 
     @property
     def direct(self) -> bool:
-        """Whether this is one call made without a model."""
+        """Whether its calls were made without a model."""
         return self.start.call is not None
 
     @property

@@ -26,7 +26,9 @@ class Start:
     messages: list[Message] | None = None
     """The input, if it was more than one plain message."""
     call: RequestedCall | None = None
-    """The one call of a run that has no model."""
+    """The call of a run that has no model."""
+    other_calls: list[RequestedCall] | None = None
+    """Reads that share its round."""
     own_saver: bool = False
     """Whether its checkpoints go to a checkpointer of the user's."""
     forgets: bool = False
