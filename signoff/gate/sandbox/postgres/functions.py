@@ -4,6 +4,10 @@
 statement calls are looked up among the user's volatile functions, and then the names that those call in turn. A write
 such as `DELETE FROM orders` counts as a call of the name `delete orders`, whose source is that of the triggers which
 it fires, on partitions and through foreign keys too.
+
+Triggers are read only to find `setval`. Many schemas have an insert trigger that keeps a sequence ahead of keys which
+were given by hand, and refusing that would refuse every insert. So an insert's trigger is left out if it has a
+condition or takes its number from the rows.
 """
 
 import re
@@ -36,8 +40,11 @@ WITH RECURSIVE asked AS (SELECT unnest(?::text[]) AS name), written (name, relat
     ) AS next (child, passed)
 ), called (name, function) AS (
     SELECT name, oid FROM asked JOIN pg_proc ON name = lower(proname) COLLATE "default" WHERE provolatile = 'v'
-    UNION SELECT name, tgfoid FROM written JOIN pg_trigger ON tgrelid = relation
-    WHERE tgtype & events > 0 AND tgenabled != 'D' AND tgname != 'signoff_sandbox'
+    UNION SELECT name, tgfoid FROM written JOIN pg_trigger ON tgrelid = relation JOIN pg_proc AS p ON p.oid = tgfoid
+    WHERE tgtype & events > 0 AND tgenabled != 'D' AND NOT starts_with(proname, 'signoff_') AND NOT (
+        tgtype & events = 4
+        AND (tgqual IS NOT NULL OR prosrc ~* '[[:<:]](if|where|max|greatest)[[:>:]]|setval[^;]*new[.]')
+    )
 ) SELECT name, string_agg(concat(' ', prosrc, pg_get_function_sqlbody(oid)), ';')
 FROM called JOIN pg_proc ON oid = function WHERE oid >= 16384 GROUP BY name"""
 _MOST_NAMES = 10_000

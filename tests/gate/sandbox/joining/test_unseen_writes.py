@@ -47,6 +47,17 @@ def test_nor_through_a_trigger_that_it_would_fire(app):
 
 
 @only_postgres
+@pytest.mark.parametrize(
+    ("number", "status"), [("greatest(NEW.id, 8)", "awaiting_approval"), ("NEW.id", "awaiting_approval"), (1, "failed")]
+)
+def test_an_inserts_trigger_may_keep_a_sequence_ahead_of_the_keys(app, number, status):
+    body = f"BEGIN PERFORM setval('orders_id_seq', {number}); RETURN NULL; END"
+    app.sql(f"CREATE FUNCTION follow() RETURNS trigger LANGUAGE plpgsql AS $$ {body} $$")
+    app.sql("CREATE TRIGGER follow AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION follow()")
+    assert app.request(running("INSERT INTO orders (id, status, total) VALUES (20, 'new', 1)")).status == status
+
+
+@only_postgres
 def test_a_large_object_and_a_copy_are_refused(app):
     engine = app.engine()
 
