@@ -4,7 +4,12 @@ import re
 
 CHANGES = frozenset({"INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "TRUNCATE", "CREATE", "ALTER", "DROP"})
 
-_VERB = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*+(\w*)", re.DOTALL)
+BLANK = r"(?:\s|--[^\n]*|/\*.*?\*/)*+"
+"""A pattern for any spaces and comments. Like `QUOTED`, it needs `re.DOTALL`."""
+QUOTED = r"""'[^']*+'|"[^"]*+"|`[^`]*+`|\[[^\]]*+\]|--[^\n]*+|/\*.*?\*/"""
+"""A pattern for one of SQLite's strings, quoted names or comments."""
+
+_VERB = re.compile(rf"{BLANK}(\w*)", re.DOTALL)
 _WRITE_AFTER_WITH = re.compile(r"\)\s*(INSERT|UPDATE|DELETE|REPLACE)\b", re.IGNORECASE)
 _READS = frozenset({"SELECT", "VALUES", "TABLE", "SHOW", "PRAGMA", "SET", "RESET", "DECLARE", "FETCH", "CLOSE"})
 _ANY_WRITE = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE|REPLACE\s+INTO|FROM\s+STDIN)\b", re.IGNORECASE)

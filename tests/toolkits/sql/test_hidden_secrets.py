@@ -98,6 +98,7 @@ def test_a_secret_in_the_last_of_many_rows_is_found(client, cell):
         f"SELECT id FROM notes WHERE body = '' || '{cell}'",
         f"SELECT id FROM notes NATURAL JOIN (SELECT CAST('{cell}' AS varchar) AS body) AS guess",
         "SELECT id FROM notes WHERE body > 'p'",
+        "SELECT substr(nullif(body, 'a'), 14) FROM notes WHERE id = 3001",
         "SELECT id FROM starts WHERE letter = 'h'",
         "SELECT id FROM (SELECT id, substr(body, 14, 1) AS body FROM notes) AS t WHERE body = 'h'",
     ):
@@ -105,6 +106,12 @@ def test_a_secret_in_the_last_of_many_rows_is_found(client, cell):
     # Looking a row up by a plain text needs no search, so the secret is not even noticed.
     assert client.rows("SELECT * FROM notes WHERE body = 'note 7' OR notes.body IN ('a', 'b')") == [[7, "note 7"]]
     assert client.write("UPDATE notes SET body = 'x' WHERE body = 'note 7'") == {"rows_changed": 1}
+
+
+def test_a_look_up_may_name_a_partial_index(client):
+    client.script("CREATE UNIQUE INDEX open_copy ON copies (name) WHERE note = 'open'")
+    upsert = "INSERT INTO copies (id, name) VALUES (1, 'a') ON CONFLICT (name) WHERE note = 'open' DO NOTHING"
+    assert client.write(upsert) == {"rows_changed": 1}
 
 
 def test_a_cell_that_is_cut_inside_a_password_shows_none_of_it(client, monkeypatch):

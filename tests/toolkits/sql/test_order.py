@@ -1,5 +1,7 @@
 """The order of a result says nothing about the order of a secret's values."""
 
+import random
+
 import pytest
 
 QUERIES = (
@@ -46,3 +48,22 @@ def test_a_statement_that_would_get_the_order_all_the_same_is_refused_on_sqlite(
         assert "in the order of" in on_sqlite.error("query_sql", sql), sql
     assert "in the order of" in on_sqlite.error("execute_sql", "UPDATE users SET note = 1 WHERE team = 1 RETURNING id")
     assert on_sqlite.write("UPDATE users SET note = 'a' WHERE team = 1") == {"rows_changed": 2}
+
+
+def test_no_join_gives_the_order_on_sqlite_and_each_has_its_true_rows(on_sqlite):
+    on_sqlite.script("""CREATE TABLE a (id INTEGER PRIMARY KEY, n, token, about); CREATE INDEX a_token ON a (token, n);
+        CREATE TABLE b (id INTEGER PRIMARY KEY, n, token, about); CREATE INDEX b_token ON b (n, token)""")
+    draw, tables, joins = random.Random(19), ["a", "b", "(SELECT id, user_id AS n FROM orders)"], ["JOIN", "LEFT JOIN"]
+    queries = [
+        f"SELECT x.id, y.n, z.id FROM {draw.choice(tables)} x {draw.choice(joins)} {draw.choice(tables)} y "
+        f"ON x.{draw.choice(['id', 'n'])} = y.n {draw.choice(joins)} {draw.choice(tables)} z ON z.n = y.n"
+        for _ in range(40)
+    ]
+    found = []
+    for tokens in ("abcd", "dcba"):
+        rows = ", ".join(f"({n}, {n % 2 + 1}, '{token}', '')" for n, token in enumerate(tokens, 1))
+        on_sqlite.script(f"REPLACE INTO a VALUES {rows}; REPLACE INTO b VALUES {rows}")
+        found.append([*map(on_sqlite.rows, queries)])
+    assert found[0] == found[1]
+    for sql, rows in zip(queries, found[0], strict=True):
+        assert sorted(map(str, rows)) == sorted(str(list(row)) for row in on_sqlite.stored(sql)), sql

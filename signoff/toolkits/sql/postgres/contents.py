@@ -30,6 +30,8 @@ WHERE attrelid = ?::oid AND attnum > 0 AND NOT attisdropped AND has_column_privi
 _KEY = r'$$"([^"]*[^"\\])\\*"\s*:(?!\s*(?:null|true|false|""|\[\]|\{\}))$$'
 """A key that has a value, also in JSON that is inside a string."""
 _URL_PASSWORD = r"""$$://[^\s/:@"']*:[^\s/?#"'<>\\]+@$$"""
+_COMPARISONS = ("OPEXPR", "SCALARARRAYOPEXPR")
+"""Not NULLIF, which compares too but passes the value on."""
 _TEXT_EQUALS = ("67", "1048")
 """The functions behind `=` for `text` and `char`."""
 _CONSTANT = {"CONST", "RELABELTYPE", "ARRAYEXPR", "ARRAYCOERCEEXPR", "CASETESTEXPR"}
@@ -96,7 +98,7 @@ class _Walk(Lineage):
 
 def _looked_up(tree: Any) -> Node | None:
     """The column in a comparison like `email = 'mei@example.com'`, or in the same with IN."""
-    if not isinstance(tree, dict) or tree.get("opfuncid") not in _TEXT_EQUALS:
+    if not isinstance(tree, dict) or tree[""] not in _COMPARISONS or tree["opfuncid"] not in _TEXT_EQUALS:
         return None
     column, other = tree["args"]
     column = column["arg"] if column[""] == "RELABELTYPE" else column

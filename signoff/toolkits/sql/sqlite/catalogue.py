@@ -11,14 +11,12 @@ from weakref import WeakKeyDictionary
 from signoff.gate.sandbox.borrower import Borrower
 from signoff.persistence.database import Sql
 from signoff.persistence.parts import OUR_TABLES
-from signoff.secrets import Secrets
+from signoff.secrets import Secrets, names_and_values
 from signoff.toolkits.sql.results import Column, Description
 from signoff.toolkits.sql.rules import StatementError, is_secret_column
 
 Place = tuple[str, str]
 """A table and a column."""
-QUOTED = r"""'[^']*+'|"[^"]*+"|`[^`]*+`|\[[^\]]*+\]|--[^\n]*+|/\*.*?\*/"""
-"""A pattern for a string, a quoted name or a comment."""
 VIRTUAL_COLUMN, STORED_COLUMN = 2, 3
 """The two kinds of generated column, as `table_xinfo` numbers them."""
 
@@ -113,6 +111,10 @@ class Catalogue:
                 secret |= {"rowid", "oid", "_rowid_"}
             self._secret[name] = secret
         return self._secret[name]
+
+    def value_columns(self, table: str) -> list[str]:
+        """Those whose value a row may name as a secret."""
+        return names_and_values([column.name for column in self.columns(table)])[1]
 
     def stored_columns(self, btree: str, table: str) -> list[tuple[str | None, bool]]:
         """The name of each field in the records of a table or an index, and whether it is part of their key."""

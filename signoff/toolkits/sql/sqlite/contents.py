@@ -12,11 +12,11 @@ from typing import Any
 
 from signoff import limits
 from signoff.encoding import dumps
-from signoff.persistence.statements import quote
+from signoff.persistence.statements import QUOTED, quote
 from signoff.secrets import hide_url_passwords, names_and_values
 from signoff.toolkits.sql.contents import NamedValues, is_plain_text, secret_inside, secret_named
 from signoff.toolkits.sql.rules import StatementError
-from signoff.toolkits.sql.sqlite.catalogue import QUOTED, Catalogue, Place, fold
+from signoff.toolkits.sql.sqlite.catalogue import Catalogue, Place, fold
 
 _MAY_HOLD = "typeof({0}) = 'text' AND (instr({0}, '\"') OR instr({0}, '://') AND instr({0}, '@'))"
 _BEYOND_ONE_SELECT = re.compile(r"(?<![a-z_])(select|with|values)(?![a-z0-9_])|--|/\*")
@@ -85,31 +85,33 @@ class Contents:
         return places, positions
 
     def holds_named_secret(self, table: str, column: str) -> bool:
-        return column.lower().endswith("value") and column in self._shape(table)[1] and bool(self._secret_names(table))
+        is_value = self._is_table(table) and column in self._catalogue.value_columns(table)
+        return is_value and bool(self._secret_names(table))
 
     def named_values(self, table: str, column: str, shown: Callable[[Any], Any]) -> NamedValues:
-        named = " OR ".join(f"{quote(name)} IN (SELECT value FROM json_each(?1))" for name in self._shape(table)[0])
+        named = " OR ".join(f"{quote(c)} IN (SELECT value FROM json_each(?1))" for c in self._naming_columns(table))
         query = f"SELECT {quote(column)} FROM main.{quote(table)} WHERE {named} LIMIT ?2"
         rows = self._sql.execute(query, (dumps(self._secret_names(table)), limits.MAX_SQL_NAMED_SECRETS + 1))
         return NamedValues.of(shown(value) for (value,) in rows)
 
-    def _shape(self, table: str) -> tuple[list[str], list[str]]:
-        is_table = fold(table) in self._catalogue.entries and self._catalogue.entries[fold(table)].kind != "view"
-        return names_and_values([column.name for column in self._catalogue.columns(table)] if is_table else [])
+    def _is_table(self, name: str) -> bool:
+        """Not a view: what that reads from its tables is among the statement's columns too."""
+        entry = self._catalogue.entries.get(fold(name))
+        return entry is not None and entry.kind != "view"
+
+    def _naming_columns(self, table: str) -> list[str]:
+        return names_and_values([column.name for column in self._catalogue.columns(table)])[0]
 
     def _secret_names(self, table: str) -> list[str]:
         if table not in self._names:
             names = self._names[table] = []
-            for c in map(quote, self._shape(table)[0]):
+            for c in map(quote, self._naming_columns(table)):
                 query = f"SELECT DISTINCT {c} COLLATE BINARY FROM main.{quote(table)} WHERE NOT instr({c}, ' ')"
                 names += (name for (name,) in self._sql.execute(query) if self._catalogue.secrets.is_named_by(name))
         return self._names[table]
 
     def _may_be_text(self, table: str, column: str) -> bool:
-        entry = self._catalogue.entries.get(fold(table))
-        if entry is None or entry.kind == "view":  # what a view reads from its tables is in the list too
-            return False
-        return any(
+        return self._is_table(table) and any(
             each.name == column and each.hidden != 1 and each.type.upper() not in ("INTEGER", "REAL")
             for each in self._catalogue.columns(table)
         )

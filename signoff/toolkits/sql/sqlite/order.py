@@ -13,14 +13,14 @@ own key is a secret is stored in that order, so its stand-in is sorted by all it
 import re
 from collections.abc import Callable, Collection
 
-from signoff.persistence.statements import quote
+from signoff.persistence.statements import BLANK, QUOTED, quote
 from signoff.toolkits.sql.rules import StatementError
 from signoff.toolkits.sql.sqlite.authorizer import may_name
-from signoff.toolkits.sql.sqlite.catalogue import QUOTED, Catalogue, Entry, fold
+from signoff.toolkits.sql.sqlite.catalogue import Catalogue, Entry, fold
 from signoff.toolkits.sql.sqlite.plan import Instruction, btree_steps
 
 _STARTS = {"Rewind", "Last", "SeekGE", "SeekGT", "SeekLE", "SeekLT"}
-_LEADING_WITH = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*+WITH\b(?:\s+RECURSIVE\b)?", re.IGNORECASE | re.DOTALL)
+_LEADING_WITH = re.compile(rf"{BLANK}WITH\b(?:\s+RECURSIVE\b)?", re.IGNORECASE | re.DOTALL)
 _VIEW_QUERY = re.compile(rf"(?:{QUOTED}|(?!AS\b)\w++|\W)*+AS\b(?P<query>.*)", re.IGNORECASE | re.DOTALL)
 
 
@@ -28,27 +28,41 @@ def in_harmless_order(
     catalogue: Catalogue,
     statement: str,
     program: list[Instruction],
+    *,
+    as_it_runs: Callable[[], list[Instruction]],
     target: str | None,
     is_secret: Callable[[str, str], bool],
 ) -> str:
-    """The statement, with a stand-in for each table that its program would go through in the order of a secret."""
-    seeks: dict[str, bool] = {}
-    for step, btree, table, _ in btree_steps(catalogue, program):
-        if step.opcode in _STARTS and any(is_secret(table, name) for name in _sorted_by(catalogue, btree, table)):
-            seeks[table] = seeks.get(table, False) or step.opcode.startswith("Seek")
-    if not seeks:
+    """The statement, with stand-ins if it would go through a table in the order of a secret.
+
+    `program` was compiled without automatic indexes. With them a join may go another way, which `as_it_runs` shows.
+    """
+    steps = list(btree_steps(catalogue, program))
+    tables = {step.table for step in steps}
+    tables = {table for table in tables if catalogue.secret_columns(table) or catalogue.value_columns(table)}
+    sorting = {
+        btree: table
+        for btree, table in (catalogue.pages.values() if tables else ())
+        if table in tables and any(is_secret(table, name) for name in _sorted_by(catalogue, btree, table))
+    }
+    if sorting and len({step.instruction.p1 for step in steps}) > 1:
+        steps = list(btree_steps(catalogue, as_it_runs()))
+    starts = [step for step in steps if step.instruction.opcode in _STARTS]
+    if not any(step.btree in sorting for step in starts):
         return statement
     views = _views_in(catalogue, fold(statement))
     text = fold("\n".join([statement, *(view.definition for view in views)]))
-    seeks = {table: seek for table, seek in seeks.items() if may_name(text, table)}  # not a foreign key's own search
-    if not seeks:
+    # A table that is not named is searched for a foreign key. All others get a stand-in, since one changes the plan.
+    named = sorted({table for table in sorting.values() if may_name(text, table)})
+    if not (scanned := {step.table for step in starts if step.btree in sorting and step.table in named}):
         return statement
+    searched = {step.table for step in steps if step.instruction.opcode.startswith("Seek")}
     leading = _LEADING_WITH.match(statement)
     # These would get past a stand-in, or give a name in a view another meaning.
-    ways_round = ["main", "indexed", "rowid", "_rowid_", *(["returning", "limit"] if target in seeks else [])]
+    ways_round = ["main", "indexed", "rowid", "_rowid_", *(["returning", "limit"] if target in scanned else [])]
     if any(may_name(text, word) for word in ways_round) or (leading and views):
-        raise _refusal(min(seeks))
-    added = [_stand_in(catalogue, table, is_secret, is_searched=seek) for table, seek in seeks.items()]
+        raise _refusal(min(scanned))
+    added = [_stand_in(catalogue, table, is_secret, is_searched=table in searched) for table in named]
     listed = ", ".join([*added, *(_repeated(catalogue, view) for view in views)])
     return f"{leading[0]} {listed}, {statement[leading.end() :]}" if leading else f"WITH {listed} {statement}"
 

@@ -10,6 +10,7 @@ on the cursor of `users`, or a seek in an index of `pin`.
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from signoff.persistence.statements import quote
@@ -24,7 +25,7 @@ _COMPARES_KEY = {
 _READS_ROWID = {"Rowid", "IdxRowid", "SeekRowid", "NotExists"}
 _ROWID = -1
 _READS_FIELD = {"Column", "RowData", "RowCell", *_COMPARES_KEY, *_READS_ROWID}
-_ON_A_CURSOR = {*_READS_FIELD, "Rewind", "Last"}
+_ON_A_BTREE = {*_OPENS, *_READS_FIELD, "Rewind", "Last"}
 _ONLY_LOADS = {"Column", "Rowid", "IdxRowid", "Null", "RealAffinity"}
 
 
@@ -52,7 +53,7 @@ def main_program(explained: Iterable[Sequence[Any]]) -> list[Instruction]:
     for row in explained:
         if row[0] != len(program):
             break
-        program.append(Instruction(*row[1:6]))
+        program.append(Instruction._make(row[1:6]))
     return program
 
 
@@ -73,27 +74,26 @@ def check_plan(catalogue: Catalogue, program: list[Instruction], *, write: bool)
 
 def computed_columns(catalogue: Catalogue, program: list[Instruction], named: set[Place]) -> set[Place]:
     """The columns that a program does more with than put in its result, of those that it reads or that are `named`."""
-    rest: list[Instruction] = []
-    results = range(0)
-    for step in reversed(program):  # between such a load and its ResultRow there are only other loads
-        if step.opcode not in _ONLY_LOADS:
-            results = range(step.p1, step.p1 + step.p2) if step.opcode == "ResultRow" else range(0)
-        if not (step.opcode == "Column" and step.p3 in results):
-            rest.append(step)
+    outputs = set()
+    for end in [at for at, step in enumerate(program) if step.opcode == "ResultRow"]:
+        results = range(program[end].p1, program[end].p1 + program[end].p2)
+        loads = takewhile(lambda at: program[at].opcode in _ONLY_LOADS, range(end - 1, -1, -1))
+        outputs |= {at for at in loads if program[at].opcode == "Column" and program[at].p3 in results}
+    rest = [step for at, step in enumerate(program) if step.opcode in _ON_A_BTREE and at not in outputs]
     # The program does not show what a virtual table reads, nor what is in an index's expression or its condition.
-    opened = {_opened(catalogue, step) for step in program if step.opcode in _OPENS}
+    opened = {_opened(catalogue, step) for step in rest if step.opcode in _OPENS}
     unclear = {table for btree, table in opened if btree != table and _has_logic(catalogue, btree, table)}
     unclear |= {table for table, _ in named if (e := catalogue.entries.get(fold(table))) and e.kind == "virtual"}
-    return {*_read_by(catalogue, rest[::-1]), *(place for place in named if place[0] in unclear)}
+    return {*_read_by(catalogue, rest), *(place for place in named if place[0] in unclear)}
 
 
 def btree_steps(catalogue: Catalogue, program: list[Instruction]) -> Iterator[Step]:
     """The instructions that read from a table or an index, or begin to go through one."""
     cursors: dict[int, tuple[str, str, bool]] = {}
-    for step in program:
+    for step in [step for step in program if step.opcode in _ON_A_BTREE]:
         if step.opcode in _OPENS:
             cursors[step.p1] = *_opened(catalogue, step), step.opcode == "OpenWrite"
-        elif step.opcode in _ON_A_CURSOR and (cursor := cursors.get(step.p2 if step.opcode == "RowCell" else step.p1)):
+        elif cursor := cursors.get(step.p2 if step.opcode == "RowCell" else step.p1):
             yield Step(step, *cursor)
 
 

@@ -74,7 +74,7 @@ class _Statement:
             masked = self._masked(width)
             self._longest = longest_value(program, width)
             valued, positions = self._check_contents(program)
-            sql = in_harmless_order(self._catalogue, self._sql, program, self._authorizer.target, self._is_secret)
+            sql = self._in_harmless_order(program)
             shown = partial(_cell, chars=cell_chars(width))
             with self._limited(), closing(connection.cursor()) as cursor:
                 cursor.execute(sql)
@@ -142,7 +142,8 @@ class _Statement:
         if not reads_view and (rest := without_look_ups(sql, write=self._write)) != sql:
             other = Authorizer(self._catalogue, rest, write=self._write)
             other.secret = authorizer.secret
-            sql, used = rest, self._used(self._compile(rest, other), other)
+            with suppress(sqlite3.OperationalError):  # the comparison was needed, as in ON CONFLICT (...) WHERE
+                sql, used = rest, self._used(self._compile(rest, other), other)
         self._contents.check_texts(sql, used - authorizer.secret)
         return valued
 
@@ -154,8 +155,16 @@ class _Statement:
         names = [column.name for column in self._catalogue.columns(target)]
         return used | authorizer.read | {(target, name) for name in names if may_name(self._returning, name)}
 
-    def _is_secret(self, table: str, column: str) -> bool:
-        return fold(column) in self._catalogue.secret_columns(table) or self._contents.holds_named_secret(table, column)
+    def _in_harmless_order(self, program: list[Instruction]) -> str:
+        catalogue, contents = self._catalogue, self._contents
+
+        def is_secret(table: str, column: str) -> bool:
+            return fold(column) in catalogue.secret_columns(table) or contents.holds_named_secret(table, column)
+
+        as_it_runs, target = partial(self._explain, self._sql, self._authorizer), self._authorizer.target
+        return in_harmless_order(
+            catalogue, self._sql, program, as_it_runs=as_it_runs, target=target, is_secret=is_secret
+        )
 
     def _check_returned(self, names: list[str]) -> None:
         """Refuse `RETURNING *` with a secret. The failed call is rolled back."""
@@ -174,16 +183,22 @@ class _Statement:
         return {position for position, secret in enumerate(outputs) if secret}
 
     def _compile(self, sql: str, authorizer: Authorizer) -> list[Instruction]:
-        # Setting an authorizer also expires the compiled statements, so none is reused unchecked, here or afterwards.
+        """The program without automatic indexes, since such an index copies columns that are then read as NULL."""
         [(automatic_index,)] = self._driver.execute("PRAGMA automatic_index")
-        self._driver.execute("PRAGMA automatic_index = OFF")  # such an index copies columns that are then read as NULL
+        self._driver.execute("PRAGMA automatic_index = OFF")
+        try:
+            return self._explain(sql, authorizer)
+        finally:
+            self._driver.execute(f"PRAGMA automatic_index = {automatic_index}")
+
+    def _explain(self, sql: str, authorizer: Authorizer) -> list[Instruction]:
+        # Setting an authorizer also expires the compiled statements, so none is reused unchecked, here or afterwards.
         self._driver.set_authorizer(authorizer)
         try:
             with closing(self._driver.execute(f"EXPLAIN {sql}")) as explained:
                 return main_program(explained)
         finally:
             self._driver.set_authorizer(self._driver.rules)
-            self._driver.execute(f"PRAGMA automatic_index = {automatic_index}")
 
     @contextmanager
     def _limited(self) -> Iterator[None]:
