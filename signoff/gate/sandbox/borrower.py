@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from signoff.gate.sandbox.cursor import Cursor
 from signoff.gate.sandbox.interface import ENDED, STATEMENT_FAILED, Guard, Profile, RefusedError
 from signoff.gate.sandbox.savepoints import Level
+from signoff.persistence.statements import BLANK
 
 if TYPE_CHECKING:
     import sqlite3
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CONTROL = re.compile(
-    r"""(?:\s|--[^\n]*|/\*.*?\*/)*+(?:
+    rf"""{BLANK}(?:
         (?P<verb>SAVEPOINT|RELEASE|ROLLBACK(?:\s+(?:TRANSACTION|WORK))?\s+TO)(?:\s+SAVEPOINT)?\s+(?P<name>\w+|"[^"]+")
         | (?P<begin>BEGIN|START\s+TRANSACTION|SET\s+TRANSACTION)\b(?P<modes>[a-z\s,]*+)
         | (?P<end>COMMIT|END|ROLLBACK)(?:\s+(?:TRANSACTION|WORK))?

@@ -58,20 +58,16 @@ class Savepoints:
 
     def __init__(self) -> None:
         self._stack: list[_Savepoint] = []
-        self._last: Borrower | None = None
-
-    @property
-    def last(self) -> "Borrower | None":
+        self.last: Borrower | None = None
         """Who ran the last statement."""
-        return self._last
 
     def protect(self, guard: Guard, borrower: "Borrower") -> None:
         """See that each of the borrower's levels can undo the statement that it is about to run."""
-        if self._last is not borrower:
-            for level in self._last.levels if self._last else ():
+        if self.last is not borrower:
+            for level in self.last.levels if self.last else ():
                 if not level.wrote:
                     level.give_up_savepoint()
-            self._last = borrower
+            self.last = borrower
         if lacking := [level for level in borrower.levels if level.savepoint is None]:
             savepoint = self._next(guard)
             savepoint.levels += len(lacking)

@@ -53,8 +53,6 @@ class PostgresGuard:
         return self._connection.cursor()
 
     def run(self, method: Callable[..., object], statement: str, *parameters: Any) -> None:
-        if not isinstance(statement, str):
-            raise RefusedError("A tool's SQL must be a string.")
         start = self.last_statement = (_START.match(statement) or ("", ""))[1]
         if objection := self._objection(start):
             raise RefusedError(objection)

@@ -18,10 +18,10 @@ from signoff.gate.sandbox.postgres.functions import sets_for_the_session, source
 from signoff.gate.sandbox.postgres.guard import SETVAL
 from signoff.gate.sandbox.postgres.joining import PostgresProfile, Settings
 from signoff.persistence.database import Database
-from signoff.persistence.statements import may_write, verb_of
+from signoff.persistence.statements import BLANK, may_write, verb_of
 
 _SET = re.compile(
-    r"""(?:\s|--[^\n]*|/\*.*?\*/)*+(?P<verb>SET|RESET)\s+(?:(?P<local>LOCAL\s+)|SESSION\s+(?!AUTH))?+
+    rf"""{BLANK}(?P<verb>SET|RESET)\s+(?:(?P<local>LOCAL\s+)|SESSION\s+(?!AUTH))?+
         (?!CONSTRAINTS\b)(?P<rest>(?P<name>TIME\s+ZONE|[\w."]+).*)""",
     re.IGNORECASE | re.DOTALL | re.VERBOSE,
 )

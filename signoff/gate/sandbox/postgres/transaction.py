@@ -22,6 +22,7 @@ from signoff.errors import DatabaseBusyError
 from signoff.gate.sandbox.interface import (
     LOCK_SECONDS,
     NO_PREVIEW,
+    STATEMENT_FAILED,
     ConstraintError,
     Counters,
     Draw,
@@ -57,7 +58,7 @@ _BEGIN_READING = f"""BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;
 _LOG_BYTES = 500_000
 _TARGET = re.compile(r'\b(?:UPDATE|INTO|FROM)\s+(?:ONLY\s+)?((?:\w+|"[^"]+")(?:\.(?:\w+|"[^"]+"))?)', re.IGNORECASE)
 _SCANS = "set_config('enable_seqscan', NULL, true)"
-"""Resets what `lock` has turned off."""
+"""Resets what `prepare` has turned off."""
 _DEFERRED = """SELECT string_agg(DISTINCT format('%s.%I', connamespace::regnamespace, conname), ', ')
     FROM pg_constraint WHERE condeferred AND has_schema_privilege(connamespace, 'USAGE')"""
 
@@ -105,7 +106,7 @@ def transact(database: PostgresDatabase, purpose: Purpose, work: Callable[[Sandb
         sandbox = PostgresSandbox(database, purpose)
         try:
             try:
-                sandbox.lock(conflicting if attempt > _ATTEMPTS_WITHOUT_LOCKS else set())
+                sandbox.prepare(conflicting if attempt > _ATTEMPTS_WITHOUT_LOCKS else set())
                 return work(sandbox)
             finally:
                 sandbox.release()
@@ -147,7 +148,7 @@ class PostgresSandbox(PostgresGuard):
         self._calls = 0
         """How many have started since the transaction began or was rewound."""
 
-    def lock(self, tables: set[str]) -> None:
+    def prepare(self, tables: set[str]) -> None:
         """Lock these tables, and set how the gate's checks wait and read. It must precede the first query."""
         timeout = self._connection.lock_milliseconds
         for table in sorted(tables):
@@ -174,10 +175,7 @@ class PostgresSandbox(PostgresGuard):
         try:
             ended = report.end_call(self.sql)
         except psycopg.errors.InFailedSqlTransaction:
-            raise RefusedError(
-                "A statement failed and the tool went on, so none of its changes were kept.",
-                hint="On PostgreSQL, put a statement that may fail inside `with ctx.session.begin_nested():`.",
-            ) from None
+            raise RefusedError(STATEMENT_FAILED) from None
         except psycopg.Error as error:
             if self.is_fatal(error):
                 raise

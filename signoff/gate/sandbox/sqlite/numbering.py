@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from signoff.gate.sandbox.interface import Draw
+from signoff.persistence.statements import QUOTED
 
-_QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/"""
 _PRIMARY_KEY = re.compile(
-    rf"{_QUOTED}|(?P<has>\bAUTOINCREMENT\b)"
-    rf"|(?P<key>\bPRIMARY\s+KEY\b(?:\s*\((?:{_QUOTED}|[^)])*?(?=\s*(?:AUTOINCREMENT\s*)?\))"
+    rf"{QUOTED}|(?P<has>\bAUTOINCREMENT\b)"
+    rf"|(?P<key>\bPRIMARY\s+KEY\b(?:\s*\((?:{QUOTED}|[^)])*?(?=\s*(?:AUTOINCREMENT\s*)?\))"
     r"|(?:\s+ASC\b)?(?:\s+ON\s+CONFLICT\s+\w+)?))",
     re.IGNORECASE | re.DOTALL,
 )
