@@ -48,7 +48,8 @@ def make_preview(
     scan = _ColumnScan(secrets, checksums=not whole)
     digest = Digester(changes, earlier, scratch, changes.window).digest(patterns, scan.add)
     salt = os.urandom(16).hex() if scan.secret else None
-    stretched = scan.writes_secret or bool(salt and earlier.calls)  # an earlier call may have written it
+    is_new = scan.writes_secret or bool(earlier.calls)  # an earlier call may have written it
+    stretched = bool(salt) and (is_new or changes.dialect != "sqlite")
     digest = _sealed(digest, salt, stretched)
     known = KnownSecrets(secrets_of(changes, secrets), scratch) if scan.secret else None
     guessable = scan.secret | (columns_with_copies(changes, known, secrets) if known and not whole else set())
@@ -102,8 +103,9 @@ def is_as_approved(
 def _sealed(digest: str, salt: str | None, stretched: bool) -> str:
     """A digest that covers a secret would let it be guessed, since all else that went into the digest is on show.
 
-    So it is keyed with a salt, which never leaves the database. That is enough for a secret that the same database
-    holds in its own row. One that the call writes is nowhere else yet, so then the digest is stretched like a password.
+    So it is keyed with a salt, which never leaves the database. That is enough for a secret that the same SQLite file
+    holds in its own row. A new secret is nowhere else yet, and a PostgreSQL role may read approvals but not the
+    secret's column, so then the digest is stretched like a password.
     There is one for the whole call, so whoever wants to guess one secret must guess them all at once.
     """
     if salt is None:

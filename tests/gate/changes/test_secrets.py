@@ -118,11 +118,13 @@ def test_copy_of_a_secret_shows_that_it_changes_and_is_compared(bench):
     assert bench.recheck(job, """UPDATE users SET name = 'is ' || "passwordHash" """)
 
 
-def test_digest_is_stretched_if_it_covers_a_secret_that_is_not_in_the_database(bench, monkeypatch):
+def test_digest_is_stretched_unless_whoever_reads_it_can_read_its_secret(bench, monkeypatch):
     stretched, scrypt = [], hashlib.scrypt
     monkeypatch.setattr(hashlib, "scrypt", lambda *args, **more: stretched.append(1) or scrypt(*args, **more))
     rename, reset = bench.job(RENAME), bench.job("""UPDATE users SET "passwordHash" = 'weak'""")
-    assert bench.preview(rename).digest != bench.preview(rename).digest and not stretched
+    assert bench.preview(rename).digest != bench.preview(rename).digest
+    assert len(stretched) == (0 if bench.on_sqlite else 2)
+    stretched.clear()
     bench.round(reset, rename)
     assert len(stretched) == 2
 
