@@ -24,8 +24,14 @@ _WRITTEN = re.compile(
     re.IGNORECASE,
 )
 _UPSERT = re.compile(r"\bDO\s+UPDATE\b", re.IGNORECASE)
+_SOURCE = "concat(' ', prosrc, pg_get_function_sqlbody(pg_proc.oid))"
+_FUNCTIONS = f"""SELECT lower(proname), string_agg({_SOURCE}, ';') FROM pg_proc
+    WHERE provolatile = 'v' AND oid >= 16384 AND lower(proname) = ANY(?::text[]) GROUP BY 1"""
+_ANY_SETVAL = f"""SELECT (?::text[])[1], proname FROM pg_proc
+    WHERE oid >= 16384 AND NOT starts_with(proname, 'signoff_') AND {_SOURCE} ILIKE '%setval%' LIMIT 1"""
+"""Few databases have such a function, and this look costs far less than `_TRIGGERS`."""
 # The events are the bits of `tgtype`: 4 for an insert, 8 for a delete and 16 for an update.
-_SOURCES = """
+_TRIGGERS = f"""
 WITH RECURSIVE asked AS (SELECT unnest(?::text[]) AS name), written (name, relation, events) AS (
     SELECT name, oid, events
     FROM (VALUES ('insert', 4), ('delete', 8), ('update', 16), ('merge', 28)) AS v (verb, events)
@@ -38,15 +44,13 @@ WITH RECURSIVE asked AS (SELECT unnest(?::text[]) AS name), written (name, relat
         UNION ALL SELECT conrelid, 16 FROM pg_constraint
         WHERE confrelid = relation AND events & 16 > 0 AND confupdtype IN ('c', 'n', 'd')
     ) AS next (child, passed)
-), called (name, function) AS (
-    SELECT name, oid FROM asked JOIN pg_proc ON name = lower(proname) COLLATE "default" WHERE provolatile = 'v'
-    UNION SELECT name, tgfoid FROM written JOIN pg_trigger ON tgrelid = relation JOIN pg_proc AS p ON p.oid = tgfoid
-    WHERE tgtype & events > 0 AND tgenabled != 'D' AND NOT starts_with(proname, 'signoff_') AND NOT (
-        tgtype & events = 4
-        AND (tgqual IS NOT NULL OR prosrc ~* '[[:<:]](if|where|max|greatest)[[:>:]]|setval[^;]*new[.]')
-    )
-) SELECT name, string_agg(concat(' ', prosrc, pg_get_function_sqlbody(oid)), ';')
-FROM called JOIN pg_proc ON oid = function WHERE oid >= 16384 GROUP BY name"""
+), fired AS (
+    SELECT name, tgfoid, tgtype & events = 4 AS on_insert, tgqual IS NOT NULL AS has_condition
+    FROM written JOIN pg_trigger ON tgrelid = relation WHERE tgtype & events > 0 AND tgenabled != 'D'
+) SELECT name, string_agg({_SOURCE}, ';') FROM fired JOIN pg_proc ON oid = tgfoid
+WHERE oid >= 16384 AND NOT starts_with(proname, 'signoff_')
+    AND NOT (on_insert AND (has_condition OR prosrc ~* '[[:<:]](if|where|max|greatest)[[:>:]]|setval[^;]*new[.]'))
+GROUP BY name"""
 _MOST_NAMES = 10_000
 _KEPT_SECONDS = 60.0
 """A function or trigger that is changed while the process runs is noticed within this time."""
@@ -58,21 +62,29 @@ def source_of_calls(database: Database, guard: Guard, statement: str, *, trigger
     """The source of all the volatile functions that a statement reaches by name, or nothing if it reaches none."""
     reached: dict[str, str] = {}
     text = statement
-    while names := set(_names_in(text, triggers)) - reached.keys():
-        since, known = _known.get(database, (-_KEPT_SECONDS, {}))
-        if time.monotonic() - since > _KEPT_SECONDS or len(known) > _MOST_NAMES:
-            since, known = time.monotonic(), {}
-        if not names <= known.keys():
-            known = known | dict.fromkeys(names, "") | dict(guard.sql.execute(_SOURCES, [list(names)]).fetchall())
-            _known[database] = since, known
-        reached |= {name: known[name] for name in names}
-        text = "".join(known[name] for name in names)
+    while text:
+        called = {name.lower() for name in _CALLED.findall(text)} if "(" in text else set()
+        found = _looked_up(database, guard, _FUNCTIONS, called - reached.keys())
+        written = set(_writes_in(text)) - reached.keys() if triggers else set()
+        if written and _looked_up(database, guard, _ANY_SETVAL, {"*"})["*"]:
+            found |= _looked_up(database, guard, _TRIGGERS, written)
+        reached |= found
+        text = "".join(found.values())
     return "".join(reached.values())
 
 
-def _names_in(text: str, triggers: bool) -> Iterator[str]:
-    yield from (name.lower() for name in (_CALLED.findall(text) if "(" in text else ()))
-    for verb, table in _WRITTEN.findall(text) if triggers else ():
+def _looked_up(database: Database, guard: Guard, query: str, names: set[str]) -> dict[str, str]:
+    since, known = _known.get(database, (-_KEPT_SECONDS, {}))
+    if time.monotonic() - since > _KEPT_SECONDS or len(known) > _MOST_NAMES:
+        since, known = time.monotonic(), {}
+    if not names <= known.keys():
+        known = known | dict.fromkeys(names, "") | dict(guard.sql.execute(query, [list(names)]).fetchall())
+        _known[database] = since, known
+    return {name: known[name] for name in names}
+
+
+def _writes_in(text: str) -> Iterator[str]:
+    for verb, table in _WRITTEN.findall(text):
         verbs = [verb, "update"] if verb.upper() == "INSERT" and _UPSERT.search(text) else [verb]
         yield from (f"{each} {table}".replace('"', "").lower() for each in verbs)
 
