@@ -1,12 +1,13 @@
 """Starting an event loop's blocking jobs a few at a time, since hundreds of busy threads only compete for the GIL.
 
-Four jobs are busy at once. One that has run for 10 ms is taken to be waiting, for a slow tool or for another job, so it
-stops counting and the next one starts. Of 100 jobs that each sleep for a second, four start every 10 ms.
+Two jobs are busy at once. One that has run for 5 ms is taken to be waiting, for a slow tool or for another job, so it
+stops counting and the next one starts. Of 100 jobs that each sleep for a second, two start every 5 ms.
 
-That rule alone feeds on itself when 500 runs begin together. They queue for the database, so each takes over 10 ms, so
-more start, and the queue grows to hundreds of threads. But more threads cannot shorten that queue. So the runs of each
-database have a throttle of their own, in which a job that is `queueing` keeps counting. Other jobs, such as a server's
-reads and its Stop, do not wait behind them.
+That rule alone feeds on itself when 500 runs begin together. They slow each other down, so each takes over 5 ms, so
+more start, until there are hundreds of threads. So the runs of each database have a throttle of their own, which starts
+no thread that could not help. A run keeps counting while it is `queueing` for the database. And it counts for 50 ms
+more while the process has no CPU to spare: each statement hands the GIL to another thread, which costs CPU too. Other
+jobs, such as a server's reads and its Stop, do not wait behind the runs.
 """
 
 import time
@@ -22,9 +23,11 @@ from weakref import WeakKeyDictionary, proxy
 if TYPE_CHECKING:  # a short command writes to SQLite, and need not import asyncio for that
     from asyncio import AbstractEventLoop
 
-_AT_ONCE, _BUSY_SECONDS = 4, 0.01
+_AT_ONCE, _BUSY_SECONDS = 2, 0.005
 _QUEUE_SECONDS = 1.0
 """Even a job that queues stops counting after this long, in case the queue waits for a job that has not started."""
+_SATURATED_SHARE, _SATURATED_SECONDS = 0.75, 0.05
+"""The share of one core that leaves no CPU to spare, and the time over which that is measured."""
 
 
 @dataclass(eq=False)
@@ -58,7 +61,8 @@ class Throttle:
         self._of_loop = _throttles[loop]
         self._waiting: deque[tuple[Job, Callable[[], None]]] = deque()
         self._started: set[Job] = set()
-        self._timer_set = False
+        self._timer_set = self._saturated = False
+        self._clocks = time.monotonic(), time.process_time()
 
     @classmethod
     def of(cls, loop: "AbstractEventLoop", database: str | None) -> "Throttle":
@@ -83,7 +87,8 @@ class Throttle:
     def _start_waiting(self, *, from_timer: bool = False) -> None:
         now = time.monotonic()
         self._timer_set &= not from_timer
-        room = _AT_ONCE - sum(job.busy_until > now for job in self._started)
+        then = now - _SATURATED_SECONDS if self._database and self._is_saturated(now) else now
+        room = _AT_ONCE - sum(job.busy_until > then for job in self._started)
         for _ in range(min(room, len(self._waiting))):
             job, start = self._waiting.popleft()
             job.busy_until = now + _BUSY_SECONDS
@@ -92,6 +97,13 @@ class Throttle:
         if self._waiting and not self._timer_set:
             self._timer_set = True
             self._loop.call_later(_BUSY_SECONDS, partial(self._start_waiting, from_timer=True))
+
+    def _is_saturated(self, now: float) -> bool:
+        wall, cpu = self._clocks
+        if now - wall >= _SATURATED_SECONDS:
+            self._clocks = now, time.process_time()
+            self._saturated = self._clocks[1] - cpu >= _SATURATED_SHARE * (now - wall)
+        return self._saturated
 
 
 _throttles: WeakKeyDictionary["AbstractEventLoop", dict[str | None, Throttle]] = WeakKeyDictionary()

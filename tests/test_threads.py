@@ -52,7 +52,7 @@ def test_runs_that_queue_for_the_database_start_no_more_threads_and_hold_up_no_o
         with database.write():
             runs = asyncio.gather(*(run_async(write(), database.location) for _ in range(100)))
             await asyncio.sleep(0.5)
-            assert 4 <= await off_loop(len, started) <= 12
+            assert 2 <= await off_loop(len, started) <= 12
         await runs
 
     asyncio.run(main())
