@@ -18,15 +18,17 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
+from uuid import uuid4
 
+from langchain_core.callbacks import CallbackManager
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import get_callback_manager_for_config
 from langgraph.pregel import Pregel
 from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.pregel._runner import PregelRunner
-from langgraph.types import Durability, Interrupt
+from langgraph.types import Durability, Interrupt, PregelExecutableTask
 
-from signoff.graphs.node import arrive, calls_model
+from signoff.graphs.node import ModelCallDue
 from signoff.nodes.llm import await_reply
 from signoff.persistence.checkpoints import Saver
 from signoff.runs.invocation import Invocation
@@ -73,6 +75,8 @@ def run_loop(
 ) -> Turns[Any]:
     """Take the graph to a pause or an end, and return what `invoke` would. `config` is complete and not nested."""
     invocation.steps_are_seen = durability != "exit"
+    # Nobody listens, but a tool that dispatches an event or calls a `@task` expects a parent run.
+    config["callbacks"] = CallbackManager([], parent_run_id=uuid4())
     if graph.checkpointer:
         config["configurable"]["__pregel_durability"] = durability  # for the graphs that tools call
     input_keys = graph.input_channels
@@ -111,16 +115,20 @@ def _steps(loop: _Loop, invocation: Invocation) -> Turns[None]:
     runner = PregelRunner(submit=weakref.WeakMethod(loop.to_executor), put_writes=weakref.WeakMethod(loop.put_writes))
     while loop.tick():
         tasks = [task for task in loop.tasks.values() if not task.writes]
-        for task in tasks:
-            if loop.durability == "sync" or task.name in _SLOW_NODES:
-                loop.save()
-            if invocation.awaits_model and invocation.stopping:
-                yield check_cancelled
-            if invocation.awaits_model and task.name == "llm":
-                if invocation.next is None:
-                    arrive("llm", invocation, task.input, task.config)
-                if calls_model(invocation):
-                    invocation.settle_reply = yield partial(await_reply, invocation, task.config)
+        if loop.durability == "sync" or any(task.name in _SLOW_NODES for task in tasks):
+            loop.save()
+        if invocation.awaits_model and invocation.stopping:
+            yield check_cancelled
+        while not _run_tasks(loop, runner, tasks):
+            invocation.settle_reply = yield partial(await_reply, invocation, tasks[0].config)
+        loop.after_tick()
+
+
+def _run_tasks(loop: _Loop, runner: PregelRunner, tasks: list[PregelExecutableTask]) -> bool:
+    """Returns false if the step has stopped for a model call."""
+    try:
         for _ in runner.tick(tasks, schedule_task=loop.accept_push):
             pass
-        loop.after_tick()
+    except ModelCallDue:
+        return False
+    return True

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.errors import GraphBubbleUp
 from langgraph.graph import END
 from langgraph.types import Command
 
@@ -28,6 +29,10 @@ State = Mapping[str, Any]
 WORK: dict[str, Work] = {"budget": budget, "llm": llm, "approval": approval, "tools": tools, **ENDINGS}
 
 
+class ModelCallDue(GraphBubbleUp):
+    """Asks `run_loop` to await the model's reply, and then to run the same step again, which goes on from there."""
+
+
 class Node(Runnable[State, Command[Any]]):
     """A node of the graph. An async caller's event loop waits for the model, and all other work runs off it."""
 
@@ -40,7 +45,7 @@ class Node(Runnable[State, Command[Any]]):
         assert config is not None
         invocation, name = Invocation.of(config), self.name
         if invocation.next is None:
-            arrive(name, invocation, input, config)
+            _arrive(name, invocation, input, config)
         while True:
             if invocation.next == name:
                 _work(name, invocation, config)
@@ -57,18 +62,18 @@ class Node(Runnable[State, Command[Any]]):
         invocation.note_task()
         if self.name == "llm":
             if invocation.next is None:
-                await off_loop(arrive, "llm", invocation, input, config)
-            if calls_model(invocation):
+                await off_loop(_arrive, "llm", invocation, input, config)
+            if _calls_model(invocation):
                 invocation.settle_reply = await await_reply(invocation, config)
         return await off_loop(self.invoke, input, config)
 
 
-def calls_model(invocation: Invocation) -> bool:
+def _calls_model(invocation: Invocation) -> bool:
     """False if the `llm` node will only pass the run on, or ask for the last answer to be repaired."""
     return invocation.next == "llm" and not invocation.log.answer
 
 
-def arrive(name: str, invocation: Invocation, state: State, config: RunnableConfig) -> None:
+def _arrive(name: str, invocation: Invocation, state: State, config: RunnableConfig) -> None:
     """At an invocation's first node, compare the checkpoint with the journal, and find the node that is due."""
     if not invocation.joined:
         assert invocation.join is not None
@@ -100,6 +105,8 @@ def arrive(name: str, invocation: Invocation, state: State, config: RunnableConf
 
 def _work(name: str, invocation: Invocation, config: RunnableConfig) -> None:
     """Do a node's work, and find the node that is due next."""
+    if invocation.awaits_model and _calls_model(invocation) and not invocation.settle_reply:
+        raise ModelCallDue
     work, invocation.settle_reply = invocation.settle_reply or WORK[name], None
     try:
         target = _attempt(work, invocation, config)
@@ -135,10 +142,8 @@ def _shares_this_step(invocation: Invocation) -> bool:
             return True
         case "approval":  # to pause or raise, it needs the state to be up to date
             return not (invocation.shown or invocation.error)
-        case "tools":
+        case "llm" | "tools":
             return not invocation.stopping
-        case "llm":
-            return not (invocation.stopping or invocation.awaits_model)
     return False
 
 

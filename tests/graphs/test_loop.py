@@ -1,7 +1,10 @@
 import asyncio
 
 import pytest
+from langchain_core.callbacks import dispatch_custom_event
 from langchain_core.tracers.context import collect_runs
+from langgraph.config import get_stream_writer
+from langgraph.func import task
 from langgraph.types import Command
 
 from signoff.testing import call
@@ -20,7 +23,7 @@ def test_invoke_gives_the_outputs_and_history_of_langgraphs_own_stream(desk, dur
         graph, config = desk.agent(*REPLIES).graph, {"configurable": {"thread_id": thread}}
         outputs = [outline(invoke(graph, input, config)) for input in ({"messages": "Hi"}, APPROVE)]
         return outputs, [
-            (outline(each.values), each.next, each.metadata, [sorted(task.result or ()) for task in each.tasks])
+            (outline(each.values), each.next, each.metadata, [sorted(step.result or ()) for step in each.tasks])
             for each in graph.get_state_history(config)
         ]
 
@@ -51,3 +54,20 @@ def test_a_tracer_of_the_environment_sees_a_run(desk, asynchronous):
         result = asyncio.run(agent.arun("Hi")) if asynchronous else agent.run("Hi")
     [trace] = tracer.traced_runs
     assert trace.outputs["messages"][-1].content == result.output_text == "Done."
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_tool_may_use_the_graphs_helpers_though_nobody_listens(desk, asynchronous):
+    @task
+    def double(number):
+        return 2 * number
+
+    def twice(number: int) -> int:
+        dispatch_custom_event("progress", number)
+        get_stream_writer()(number)
+        return double(number).result()
+
+    desk.define(twice, effect="read")
+    agent = desk.agent(call("twice", number=1), call("twice", number=2), "Done.")
+    asyncio.run(agent.arun("Hi")) if asynchronous else agent.run("Hi")
+    assert desk.told == ["2", "4"]
