@@ -1,5 +1,6 @@
 """The points at which a process can be stopped. They wrap the drivers' calls, so the product has no test hooks."""
 
+import contextvars
 import functools
 import resource
 import sqlite3
@@ -40,7 +41,7 @@ def reach(point):
         with trap.lock:
             due, trap.passed = trap.passed == trap.at, trap.passed + 1
         if due:
-            trap.spring(point)
+            contextvars.Context().run(trap.spring, point)  # it reports through a pipe, which a tool may not use
 
 
 def fill_disk(database, room):
