@@ -16,7 +16,24 @@ from tests.server.console import bank
 from tests.server.harness import serving
 from tests.workers.process import Process
 
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+UNUSED_FEATURES = [
+    # Each window would start three more renderers, which cost as much as the page itself.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "SpareRendererForSitePerProcess"),
+    # Playwright turns these off too, but this list takes the place of its own.
+    *("NetworkTimeServiceQuerying", "OptimizationHints", "PreconnectToSearch", "AimEnabled", "LensOverlay"),
+    *("MediaRouter", "Translate", "HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "PaintHolding"),
+    *("DestroyProfileOnBrowserClose", "AvoidUnnecessaryBeforeUnloadCheckSync", "AvoidCorsURLLoaderRestartOnRedirect"),
+]
+FLAGS = [
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"),
+    *("--no-first-run", "--disable-gpu", "--enable-features=NetworkServiceInProcess2"),
+    f"--disable-features={','.join(UNUSED_FEATURES)}",
+]
+QUICKER_POLLS = """{
+    const later = setTimeout;
+    window.setTimeout = (action, ms, ...rest) => later(action, ms === 2000 ? 500 : ms, ...rest);
+}"""
+"""Lists refresh every two seconds, and many tests wait for that."""
 expect.set_options(timeout=20_000)
 
 
@@ -45,7 +62,7 @@ def url(request, pipeline, location, served, tmp_path):
         (log := tmp_path / "worker.log").touch()
         worker = Process(arguments, {"BANK_DATABASE": location}, log)
         request.addfinalizer(lambda: (worker.kill(), worker.wait()))
-    with serving(create_app(pipeline, workers=workers)) as url:
+    with serving(create_app(pipeline, workers=workers), timeout_graceful_shutdown=0) as url:
         yield url
 
 
@@ -59,7 +76,7 @@ def chromium():
 @pytest.fixture(scope="module")  # Playwright keeps an event loop running, which other modules' tests must not find
 def browser(chromium):
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*FLAGS, "--no-first-run"])
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
 
 
 @pytest.fixture
@@ -73,6 +90,7 @@ def visit(browser, url):
     def open_page(client, path="inbox", beside=None, **options):
         contexts.append(beside.context if beside else browser.new_context(**{"locale": "en-US", **options}))
         page = contexts[-1].new_page()
+        page.add_init_script(QUICKER_POLLS)
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda line: re.search("Policy|Trusted|TypeError", line.text) and faults.append(line.text))
         page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
