@@ -2,7 +2,8 @@
 
 import os
 import signal
-import time
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Annotated
 
 import typer
@@ -64,15 +65,18 @@ class _Stop:
     """The first of the signals that ask the worker to stop. The next one kills it."""
 
     def __init__(self) -> None:
-        self._asked = False
+        # Not an Event: a handler that set one could deadlock on the lock that its own thread holds.
+        self._asked: SimpleQueue[bool] = SimpleQueue()
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_signal)
 
     def wait(self) -> None:
-        while not self._asked:  # a handler that set an Event could deadlock on the lock that its own thread holds
-            time.sleep(0.1)
+        while True:
+            with suppress(Empty):
+                self._asked.get(timeout=1)  # a signal that reaches another thread does not interrupt the wait
+                return
 
     def _on_signal(self, *_: object) -> None:
-        self._asked = True
+        self._asked.put(True)
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)

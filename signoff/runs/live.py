@@ -12,7 +12,7 @@ CHANNEL = "signoff_live"
 _MAX_BYTES = 7_999
 
 
-class Notice(BaseModel, defer_build=True):
+class News(BaseModel, defer_build=True):
     """News of a thread. With no `event` it says that the journal has more."""
 
     thread_id: str
@@ -23,7 +23,7 @@ class Notice(BaseModel, defer_build=True):
     """The id of the call whose result is the entry `after`. Any other call that has started is still running."""
 
     @classmethod
-    def parse(cls, payload: str) -> "Notice | None":
+    def parse(cls, payload: str) -> "News | None":
         """`None` for one that another version sent."""
         try:
             return cls.model_validate_json(payload)

@@ -12,7 +12,7 @@ from signoff.pipeline.pipeline import AgentPipeline
 from signoff.pipeline.submitting import submit
 from signoff.runs.jobs import for_workers
 from signoff.runs.journal import queued, runs
-from signoff.runs.live import CHANNEL, Notice
+from signoff.runs.live import CHANNEL, News
 from signoff.runs.requester import Requester
 from signoff.server.relay import Batches
 from signoff.server.users import User
@@ -83,33 +83,33 @@ class Dispatcher:
         return bool(run.submitted)
 
     async def listen(self) -> None:
-        """Receive the workers' notices, and reconnect if need be. Meanwhile, streams read the journal alone."""
+        """Receive the workers' news, and reconnect if need be. Meanwhile, streams read the journal alone."""
         while True:
             try:
                 with await off_loop(self._database.connect) as connection:
                     await off_loop(connection.execute, f"LISTEN {CHANNEL}")
                     while True:
-                        notices = connection.notifies(timeout=_POLL_SECONDS, stop_after=1)
-                        self._receive(await off_loop(list, (each.payload for each in notices)))
+                        heard = connection.notifies(timeout=_POLL_SECONDS, stop_after=1)
+                        self._receive(await off_loop(list, (each.payload for each in heard)))
             except psycopg.Error as error:
                 _log.warning("Cannot hear the workers: %s", " ".join(str(error).split()))
-                self.tails.clear()  # they have missed notices
+                self.tails.clear()  # they have missed news
                 await asyncio.sleep(1)
 
     def _receive(self, payloads: Iterable[str]) -> None:
-        for notice in filter(None, map(Notice.parse, payloads)):
-            tail = self.tails.pop(notice.thread_id, None)
-            if tail is None or tail.after != notice.after or notice.event is None:
-                earlier, tail = tail, Tail(notice.after, self._wakeups)
+        for news in filter(None, map(News.parse, payloads)):
+            tail = self.tails.pop(news.thread_id, None)
+            if tail is None or tail.after != news.after or news.event is None:
+                earlier, tail = tail, Tail(news.after, self._wakeups)
                 if earlier:
                     earlier.closed = True
                     self._wakeups.fire(earlier)
-                if earlier and notice.ended:
+                if earlier and news.ended:
                     started = (event for event in earlier.events if isinstance(event, ToolStart))
-                    tail.events += (event for event in started if event.call_id != notice.ended)
-            self.tails[notice.thread_id] = tail
-            if notice.event and (tail.events or isinstance(notice.event, StepStart | ToolStart)):
-                tail.events.append(notice.event)  # text is dropped if the start of its step was missed
-            self._wakeups.fire(tail, notice.thread_id)
+                    tail.events += (event for event in started if event.call_id != news.ended)
+            self.tails[news.thread_id] = tail
+            if news.event and (tail.events or isinstance(news.event, StepStart | ToolStart)):
+                tail.events.append(news.event)  # text is dropped if the start of its step was missed
+            self._wakeups.fire(tail, news.thread_id)
             if len(self.tails) > _MAX_TAILS:
                 del self.tails[next(iter(self.tails))]

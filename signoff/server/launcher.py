@@ -1,4 +1,4 @@
-"""Starting and resuming runs. This is the only part of the server that knows where they execute."""
+"""Starting and resuming runs in the server's own process. `dispatcher` hands them to workers instead."""
 
 import asyncio
 import contextvars

@@ -6,7 +6,7 @@ from signoff.encoding import clean
 from signoff.events import Event, Reasoning, StepStart, Text, ToolEnd, ToolStart
 from signoff.persistence.database import Database
 from signoff.runs.invocation import Invocation
-from signoff.runs.live import Notice
+from signoff.runs.live import News
 
 _PIECE_CHARS = 800
 """Short enough to fit the 8,000 bytes of a PostgreSQL NOTIFY, even if every character is escaped."""
@@ -35,7 +35,7 @@ class Broadcast:
         elif isinstance(event, StepStart | ToolStart):
             self._send(event)
         elif isinstance(event, ToolEnd):
-            Notice(thread_id=self._thread_id, after=event.seq or 0, ended=event.call_id).send(self._database)
+            News(thread_id=self._thread_id, after=event.seq or 0, ended=event.call_id).send(self._database)
         else:
             self.nudge()
 
@@ -43,7 +43,7 @@ class Broadcast:
         """Does nothing, since a worker never waits for its readers."""
 
     def nudge(self) -> None:
-        Notice(thread_id=self._thread_id).send(self._database)
+        News(thread_id=self._thread_id).send(self._database)
 
     def _send(self, event: StepStart | Text | Reasoning | ToolStart) -> None:
-        Notice(thread_id=self._thread_id, after=self._invocation.log.entries[-1].seq, event=event).send(self._database)
+        News(thread_id=self._thread_id, after=self._invocation.log.entries[-1].seq, event=event).send(self._database)

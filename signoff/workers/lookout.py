@@ -11,9 +11,11 @@ race, and a job that waits for the one before it in its thread.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from selectors import EVENT_READ, DefaultSelector
 
 import psycopg
 
+from signoff.errors import AgentPipelineError
 from signoff.persistence.postgres.database import PostgresDatabase
 from signoff.workers.queues import RUNS
 from signoff.workers.roster import Roster
@@ -22,6 +24,8 @@ CHANNEL = "signoff_jobs"
 """A notification has the number of the run, a space and the schema."""
 _BACKLOG = """SELECT worker_concurrency, EXISTS (SELECT FROM dbos.workflow_status
     WHERE queue_name = q.name AND status = 'ENQUEUED') FROM dbos.queues q WHERE name = ?"""
+_OUTAGE = (psycopg.Error, AgentPipelineError)
+"""The heartbeat reports it."""
 _OTHERS_TURN_SECONDS, _AGAIN_SECONDS, _QUIET_SECONDS = 0.05, 0.1, 5.0
 _OUTCOME_SECONDS = 0.01
 """Time for DBOS to record a job's end, which is when it has room for the next."""
@@ -64,12 +68,14 @@ class Lookout:
 
     def _listen(self) -> None:
         while not self._stopping.is_set():
-            with suppress(psycopg.Error), self._database.connect() as connection:  # the heartbeat reports an outage
+            with suppress(*_OUTAGE), self._database.connect() as connection, DefaultSelector() as selector:
                 connection.execute(f"SET idle_session_timeout = 0; LISTEN {CHANNEL}".encode())
                 self._look()  # for the jobs that came while nobody listened
+                selector.register(connection.fileno(), EVENT_READ)
                 while not self._stopping.is_set():
-                    for notification in connection.notifies(timeout=1):
+                    for notification in connection.notifies(timeout=0):
                         self._hear(notification.payload)
+                    selector.select(_QUIET_SECONDS)  # psycopg's own wait would wake ten times a second
             self._stopping.wait(0.5)
 
     def _hear(self, payload: str) -> None:
@@ -88,7 +94,7 @@ class Lookout:
             elif again and not self._has_room():
                 again = False
                 continue
-            with suppress(psycopg.Error), self._database.read() as sql:
+            with suppress(*_OUTAGE), self._database.read() as sql:
                 # The limit is read too, since the newest worker sets it for all.
                 for concurrency, waiting in sql.execute(_BACKLOG, (RUNS + self._schema,)).fetchall():
                     self._concurrency = concurrency

@@ -8,7 +8,11 @@ import threading
 from contextlib import suppress
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["aiohttp", "signoff.pipeline.runner", "signoff.workers", "tests.workers.fleet"])
+_OURS = (
+    *("pipeline.runner", "workers.worker", "server.app", "cli.app", "cli.worker", "display.terminal", "gate.writes"),
+    *("gate.trials", "gate.sandbox.postgres.transaction", "persistence.postgres.checkpointer", "tools.definition"),
+)
+_forks.set_forkserver_preload(["aiohttp", "uvicorn", "tests.workers.fleet", *(f"signoff.{name}" for name in _OURS)])
 _reading_exits = threading.Lock()  # an exit code can be read only once
 
 

@@ -1,6 +1,4 @@
-import json
-import subprocess
-import sys
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -10,19 +8,22 @@ from signoff import AgentPipeline, AgentPreset, AgentPresetManager, InvalidInput
 from signoff.server import create_app
 from signoff.server.tokens import create_token
 from tests.server.harness import Client, frames, said, types, until
+from tests.workers import fleet
+from tests.workers.process import Process
 
 
 @pytest.fixture(scope="module")
 def client(pair):
     """Of a server that has no --app, so that it could run nothing itself."""
     token = create_token(pair.pipeline.database, "mei", "approver")
-    command = [sys.executable, "-m", "signoff", "--db", pair.url, "--json", "serve", "--workers", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        try:
-            with Client(json.loads(server.stdout.readline())["url"], token) as made:
-                yield made
-        finally:
-            server.kill()
+    (log := pair.folder / "server.log").touch()
+    server = Process(["--db", pair.url, "--json", "serve", "--workers", "--port", "0"], {}, log)
+    try:
+        with Client(fleet.until(lambda: re.search(r'"url": ?"(.+?)"', log.read_text()))[1], token) as made:
+            yield made
+    finally:
+        server.kill()
+        server.wait()
 
 
 @contextmanager
