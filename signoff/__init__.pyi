@@ -50,7 +50,7 @@ from .errors import (
 from .events import Event as Event
 from .gate.approvals.rules import Rule as Rule, load_rules as load_rules
 from .gate.gate import Gate as Gate
-from .graphs.graph import compile_preset as compile_preset
+from .graphs.building import compile_preset as compile_preset
 from .llm.client import OpenAICompatibleLLMClient as OpenAICompatibleLLMClient
 from .llm.levels import (
     LLMConfig as LLMConfig,

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Generator
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config
@@ -15,33 +15,19 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Durability, StateSnapshot
 
 from signoff.errors import InvalidInputError
-from signoff.gate.gate import Gate
 from signoff.graphs.inputs import NO_MESSAGE, RunFinder
-from signoff.graphs.loop import is_traced, run_loop
+from signoff.graphs.loop import can_run, is_traced, run_loop
 from signoff.graphs.stale_checkpoints import caught_up, withdraw_late_checkpoints
 from signoff.graphs.state import SubgraphOutput
-from signoff.graphs.wiring import EDGES, wired
+from signoff.graphs.wiring import EDGES
 from signoff.persistence.checkpoints import CALL_KEY, AsyncOffLoop, CallInProgress, Saver, calls_in_progress
-from signoff.persistence.database import Location, open_database
 from signoff.persistence.pointers import Places
-from signoff.presets import AgentPreset
 from signoff.runs import entry
 from signoff.runs.invocation import Invocation, active
 from signoff.runs.journal import runs
 from signoff.runs.preset import ResolvedPreset
 from signoff.runs.resolution import Resolver
 from signoff.threads import Turns, off_loop, run_async, run_sync
-
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
-
-# The run's own limits end it. LangGraph's limit on steps would only get there first.
-_NO_STEP_LIMIT: RunnableConfig = {"recursion_limit": 1_000_000}
-_GRAPH_OPTIONS = (
-    *("interrupt_before_nodes", "interrupt_after_nodes", "step_timeout", "debug"),
-    *("store", "cache", "retry_policy", "cache_policy"),
-)
-"""What an app may set on its copy of the graph, and only LangGraph's own `stream` obeys."""
 
 
 class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -82,37 +68,25 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             await off_loop(self.close, invocation, error)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        if durability := self._unwatched_durability(config, options):
-            return run_sync(self._call(self._invocation(), input, config, durability))
+        if self._is_unwatched(config, options):
+            return run_sync(self._call(self._invocation(), input, config, **options))
         return _for_caller(super().invoke(input, config, **options), config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        if durability := self._unwatched_durability(config, options):
+        if self._is_unwatched(config, options):
             invocation = self._invocation()
             invocation.awaits_model = True
             invocation.note_task()
             await invocation.database.wait_for_room()
-            return await run_async(self._call(invocation, input, config, durability), invocation.database.location)
+            return await run_async(self._call(invocation, input, config, **options), invocation.database.location)
         return _for_caller(await super().ainvoke(input, config, **options), config)
 
-    def _unwatched_durability(self, config: RunnableConfig | None, options: dict[str, Any]) -> Durability | None:
-        """The call's durability if `run_loop` can do all that it asks for, and otherwise `None`."""
-        config = ensure_config(self.config, config)
-        settings = config["configurable"]
-        if (
-            options.keys() <= {"durability"}
-            and type(self) is AgentGraph
-            and isinstance(self.checkpointer, Saver)
-            and not any(getattr(self, name) for name in _GRAPH_OPTIONS)
-            and not any(str(name).startswith(("__pregel", "checkpoint")) for name in settings)
-            and config["recursion_limit"] == _NO_STEP_LIMIT["recursion_limit"]
-            and not is_traced(config)
-        ):
-            return options.get("durability") or "async"
-        return None
+    def _is_unwatched(self, config: RunnableConfig | None, options: dict[str, Any]) -> bool:
+        plain = type(self) is AgentGraph and options.keys() <= {"durability"}  # a subclass may have its own `stream`
+        return plain and can_run(self, ensure_config(self.config, config))
 
     def _call(
-        self, invocation: Invocation, input: Any, config: RunnableConfig | None, durability: Durability
+        self, invocation: Invocation, input: Any, config: RunnableConfig | None, durability: Durability | None = None
     ) -> Turns[Any]:
         """What `stream` does for a call, with the last state as its only output."""
         error = output = None
@@ -120,7 +94,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             for attempt in self._attempts(invocation, self._open(invocation, input, config)):
                 with suppress(*_missing_checkpoint(invocation)):
                     complete = ensure_config(self.config, self._carrying(invocation, config))
-                    output = yield from run_loop(self, invocation, attempt, complete, durability)
+                    output = yield from run_loop(self, invocation, attempt, complete, durability or "async")
         except BaseException as raised:
             error = raised
             raise
@@ -248,41 +222,3 @@ def _for_caller(output: Any, config: RunnableConfig | None) -> Any:
 
 def _missing_checkpoint(invocation: Invocation) -> tuple[type[Exception], ...]:
     return (EmptyInputError,) if invocation.claim else ()
-
-
-def build_graph(
-    resolver: Resolver,
-    resolved: ResolvedPreset | None,
-    *,
-    checkpointer: BaseCheckpointSaver[Any] | Literal[False] | None = None,
-    keep_checkpoints: bool = False,
-) -> AgentGraph:
-    assert resolver.database is not None
-    resolver.database.install("runs")
-    parts = {name: value for name, value in vars(wired()).items() if name != "__orig_class__"}
-    parts |= {
-        "checkpointer": resolver.database.checkpointer if checkpointer is None else checkpointer,
-        "name": resolved.preset.apid if resolved else "signoff",
-        "config": _NO_STEP_LIMIT,
-    }
-    return AgentGraph(resolver=resolver, resolved=resolved, keep_checkpoints=keep_checkpoints, **parts)
-
-
-def compile_preset(
-    preset: AgentPreset | str,
-    database: "Location | Gate" = None,
-    checkpointer: BaseCheckpointSaver[Any] | None = None,
-    *,
-    llm_client: "BaseChatModel | None" = None,
-    max_tool_rounds: int | None = None,
-    keep_checkpoints: bool = False,
-) -> AgentGraph:
-    """A preset, or a stored preset's apid, as a LangGraph graph.
-
-    The journal is always in `database`, and so are the checkpoints unless another `checkpointer` is given.
-    """
-    opened = database.database if isinstance(database, Gate) else open_database(database)
-    opened.install("runs")
-    gate = database if isinstance(database, Gate) else Gate(opened)
-    resolver = Resolver(gate.config, llm_client, max_tool_rounds)
-    return build_graph(resolver, resolver.resolve(preset), checkpointer=checkpointer, keep_checkpoints=keep_checkpoints)

@@ -34,6 +34,14 @@ from signoff.persistence.checkpoints import Saver
 from signoff.runs.invocation import Invocation
 from signoff.threads import Turns, check_cancelled
 
+NO_STEP_LIMIT = 1_000_000
+"""The graph's `recursion_limit`. The run's own limits end it, and LangGraph's would only get there first."""
+
+_OPTIONS_OF_STREAM = (
+    *("interrupt_before_nodes", "interrupt_after_nodes", "step_timeout", "debug"),
+    *("store", "cache", "retry_policy", "cache_policy"),
+)
+"""What an app may set on its copy of the graph, and only LangGraph's own `stream` obeys."""
 _FIRST_NODE = "branch:to:budget"
 _SLOW_NODES = {"llm", "tools", "approval"}
 _DONE: Future[None] = Future()
@@ -43,6 +51,17 @@ _DONE.set_result(None)
 def is_traced(config: RunnableConfig) -> bool:
     """Whether callbacks listen: the config's own, or those of the environment, such as LangSmith's."""
     return bool(get_callback_manager_for_config(config).handlers)
+
+
+def can_run(graph: Pregel[Any], config: RunnableConfig) -> bool:
+    """Whether `run_loop` can take a plain call: not in a subgraph, at a named checkpoint or with an app's saver."""
+    return (
+        isinstance(graph.checkpointer, Saver)
+        and not any(getattr(graph, name) for name in _OPTIONS_OF_STREAM)
+        and not any(str(name).startswith(("__pregel", "checkpoint")) for name in config["configurable"])
+        and config["recursion_limit"] == NO_STEP_LIMIT
+        and not is_traced(config)
+    )
 
 
 class _Loop(SyncPregelLoop):

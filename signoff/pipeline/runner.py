@@ -12,7 +12,8 @@ from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
 from signoff.gate import claims
 from signoff.gate.records import Decided
-from signoff.graphs.graph import AgentGraph, build_graph
+from signoff.graphs.building import build_graph
+from signoff.graphs.graph import AgentGraph
 from signoff.graphs.inputs import NO_MESSAGE
 from signoff.identifiers import new_id
 from signoff.limits import check_id

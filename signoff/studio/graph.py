@@ -9,7 +9,8 @@ from langgraph.types import Command
 
 from signoff.crm.managers.settings import AgentPresetManager
 from signoff.errors import AgentPipelineError
-from signoff.graphs.graph import AgentGraph, build_graph
+from signoff.graphs.building import build_graph
+from signoff.graphs.graph import AgentGraph
 from signoff.runs.invocation import Invocation
 from signoff.runs.journal import runs
 from signoff.runs.preset import ResolvedPreset
