@@ -5,4 +5,7 @@ Each name is imported when it is first used. `__init__.pyi` lists them.
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from signoff import imports
+
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = imports.without_collections()(_load)

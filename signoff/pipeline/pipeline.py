@@ -14,6 +14,7 @@ from signoff.gate.approvals.expiry import expire
 from signoff.gate.approvals.rules import Rules
 from signoff.gate.gate import Gate
 from signoff.gate.toolbox import Toolbox
+from signoff.imports import without_collections
 from signoff.limits import check_page
 from signoff.logs import get_logger
 from signoff.persistence.database import Location, open_database
@@ -105,8 +106,9 @@ class AgentPipeline:
     @cached_property
     def runner(self) -> "Runner":
         """The part that needs LangGraph, which listing and deciding do without."""
-        from signoff.pipeline.runner import Runner
-        from signoff.runs.resolution import Resolver
+        with without_collections():
+            from signoff.pipeline.runner import Runner
+            from signoff.runs.resolution import Resolver
 
         resolver = Resolver(self.gate.config, self._llm_client, self._max_tool_rounds, self._manager)
         return Runner(resolver, self._durability, self._keep_checkpoints)

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Engine
-from sqlmodel import Session
-
 from signoff.gate.sandbox.borrower import Borrower
+from signoff.imports import without_collections
+
+with without_collections():
+    from sqlalchemy import Connection, Engine
+    from sqlmodel import Session
 
 
 class CallSession(Session):

@@ -2,6 +2,8 @@
 
 import os
 import re
+import sys
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +11,25 @@ from pathlib import Path
 
 _OWNER = re.compile(r"\d+-[0-9a-f]{12}")
 _files: "weakref.WeakSet[LockFile]" = weakref.WeakSet()
+
+if sys.platform == "win32":
+    from filelock import lock_descriptor, unlock_descriptor as _unlock
+
+    def _try_lock(descriptor: int) -> bool:
+        return lock_descriptor(descriptor, blocking=False)
+
+else:  # filelock would make these same two calls, and is slow to import
+    import fcntl
+
+    def _try_lock(descriptor: int) -> bool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):  # some file systems give the second for a lock that is held
+            return False
+        return True
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 class LockFile:
@@ -20,18 +41,16 @@ class LockFile:
         _files.add(self)
 
     def try_lock(self, *, wait: bool = False) -> bool:
-        from filelock import lock_descriptor  # slow to import, and readers never need it
-
         if self._descriptor is None:
             self.path.parent.mkdir(exist_ok=True)
             self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
-        return lock_descriptor(self._descriptor, blocking=wait, poll_interval=0.005)
+        while not (locked := _try_lock(self._descriptor)) and wait:
+            time.sleep(0.005)
+        return locked
 
     def unlock(self) -> None:
-        from filelock import unlock_descriptor
-
         if self._descriptor is not None:
-            unlock_descriptor(self._descriptor)
+            _unlock(self._descriptor)
 
     def close(self) -> None:
         """Close the file. In a forked child this keeps the parent's lock, which `unlock` would release."""
