@@ -1,8 +1,12 @@
 """What a new process loads. Most of its start-up time and memory is imports."""
 
+import gc
 import subprocess
 import sys
 
+import pytest
+
+import signoff
 from signoff import AgentPreset, AgentPresetManager
 from signoff.testing import Endpoint, call
 
@@ -30,6 +34,7 @@ COMMAND = ["-m", "signoff", "--db", "stored.sqlite", "--app", "app", "run", "des
 UNUSED_BY_A_RUN = {
     *("sqlalchemy", "alembic", "signoff.crm.models", "psycopg", "sqlglot", "jsonschema", "signoff.gate.trials"),
     *("openai", "langchain_openai", "langchain_core.language_models.chat_models", "langchain_core.tools"),
+    "signoff.gate.sandbox.sqlite.capture",
 }
 
 
@@ -60,6 +65,16 @@ def test_a_file_that_the_app_leaves_open_is_saved_at_exit(tmp_path):
     (tmp_path / "app.py").write_text("class Log:\n    file = open('notes.txt', 'wb')\nLog.file.write(b'Loaded')")
     subprocess.run([sys.executable, "-m", "signoff", "--app", "app", "recover"], cwd=tmp_path, check=True)
     assert (tmp_path / "notes.txt").read_text() == "Loaded"
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_importing_a_name_leaves_the_collector_as_it_was(enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        assert signoff.Gate and not hasattr(signoff, "no_such_name")
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
 
 
 def test_a_command_collects_garbage_as_usual_once_started_and_not_at_exit():

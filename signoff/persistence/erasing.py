@@ -43,6 +43,7 @@ def overwrite_erased(database: Database, tables: Sequence[str]) -> bool:
         return True
     for table in database.columns(*tables):
         with database.write() as sql:
+            sql.execute("PRAGMA cache_size=-2000")  # the usual size, since this rebuilds whole indexes
             sql.execute(f"CREATE TEMP TABLE signoff_copy AS SELECT * FROM {table}")
             sql.execute(f"DELETE FROM {table}")
             sql.execute(f"INSERT INTO {table} SELECT * FROM signoff_copy")

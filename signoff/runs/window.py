@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from itertools import repeat
 from typing import Any
 
-from langchain_core.documents import Document
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -49,8 +48,11 @@ def _with_documents(value: Any) -> Any:
     if not isinstance(value, dict):
         return portable(value) if isinstance(value, int) else value
     fields = {key: _with_documents(item) for key, item in value.items()}
-    if fields.get("type") == "Document" and fields.keys() == Document.model_fields.keys():
-        return Document.model_construct(**fields)
+    if fields.get("type") == "Document":
+        from langchain_core.documents import Document
+
+        if fields.keys() == Document.model_fields.keys():
+            return Document.model_construct(**fields)
     return fields
 
 

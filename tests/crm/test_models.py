@@ -33,10 +33,11 @@ PRESET = {"apid": "support", "prompt": "Help.", "llm_level": 1}
         ("approvals", {"refund": {"tier": "single", "qourum": 2}}),
     ],
 )
-def test_bad_value_is_refused_on_construction_and_assignment(field, value):
+@pytest.mark.parametrize("kind", [AgentPreset, signoff.AgentPreset], ids=["row", "plain"])
+def test_bad_value_is_refused_on_construction_and_assignment(kind, field, value):
     with pytest.raises(ValueError, match=field):
-        AgentPreset(**{**PRESET, field: value})
-    preset = AgentPreset(**PRESET)
+        kind(**{**PRESET, field: value})
+    preset = kind(**PRESET)
     with pytest.raises(ValueError, match=field):
         setattr(preset, field, value)
     assert preset.model_dump() == AgentPreset(**PRESET).model_dump()

@@ -38,7 +38,7 @@ class SqliteDatabase(Installing):
         self.write_queue = WriteQueue(path, self.lock_folder)
         self._owners = Owners(self.lock_folder)
         self._pools: list[Pool[Any]] = []
-        self._pool = self.pool(self.connect)
+        self._pool = self.pool(self._connect_for_statements)
         self._made: dict[str, Any] = {}
         self._identity: tuple[int, int] | None = None
         try:
@@ -93,6 +93,12 @@ class SqliteDatabase(Installing):
         connection.execute("PRAGMA foreign_keys=ON")
         connection.execute("PRAGMA secure_delete=ON")  # see `signoff.persistence.erasing`
         _connections.add(connection)
+        return connection
+
+    def _connect_for_statements(self) -> Connection:
+        """Our own statements go by an index to a few pages, so a quarter of the usual page cache does for them."""
+        connection = self.connect()
+        connection.execute("PRAGMA cache_size=-500")
         return connection
 
     def pool(self, connect: Callable[[], C]) -> Pool[C]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from signoff.gate.sandbox.patches.refusing import is_exempt, limited_tool, refuse_driver, refuse_write, replaces, run_as
 from signoff.gate.sandbox.patches.temporary import for_limited_tools
-from signoff.gate.sandbox.sqlite.joining import recorder, recording
+from signoff.gate.sandbox.sqlite.registrations import recorder, recording
 from signoff.persistence.sqlite.connection import Connection
 from signoff.persistence.statements import may_write, verb_of
 from signoff.persistence.tool_session import ToolSession, current_tool_session

@@ -1,57 +1,27 @@
-"""What the app's SQLite connections bring to a call: their functions, collations, pragmas and leave to write.
-
-A connection cannot be asked for its functions. So while one is opened for the probe, `patches.drivers` makes it a
-subclass that records each one that a connect hook registers, and they are registered again on the call's connection.
-"""
+"""What the app's SQLite connections bring to a call: their functions, collations, pragmas and leave to write."""
 
 import os
 import re
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from signoff.gate.sandbox.borrower import Borrower
 from signoff.gate.sandbox.interface import Ask, RefusedError
 from signoff.gate.sandbox.sqlite.guard import GuardedConnection, SqliteGuard
+from signoff.gate.sandbox.sqlite.registrations import Registration, recording
 from signoff.persistence.database import Database
 from signoff.persistence.statements import may_write
 
-_RECORDED = (
-    *("create_function", "create_aggregate", "create_window_function", "create_collation"),
-    *("enable_load_extension", "load_extension", "set_authorizer"),
-)
 _PRAGMAS = {"case_sensitive_like": "SELECT 'a' NOT LIKE 'A'", "recursive_triggers": "PRAGMA recursive_triggers"}
 """The pragmas that change what a statement does, with the query that reads each."""
 _TUNING = re.compile(
     r"\s*PRAGMA\s+(foreign_keys\s*=\s*(ON|1|TRUE)|(busy_timeout|journal_mode|synchronous|cache_size)\s*=)", re.I
 )
 """Pragmas that apps send before each transaction, and that the call's connection has settled already."""
-
-
-class Registration(NamedTuple):
-    method: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-
-recording: ContextVar[list[Registration] | None] = ContextVar("sqlite_probe", default=None)
-"""A context variable, because the app's own code stands between the probe and `sqlite3.connect`."""
-
-
-def recorder(factory: type[sqlite3.Connection], calls: list[Registration]) -> type[sqlite3.Connection]:
-    def recorded(method: str) -> Callable[..., Any]:
-        def call(self: sqlite3.Connection, *args: Any, **kwargs: Any) -> Any:
-            result = getattr(factory, method)(self, *args, **kwargs)
-            calls.append(Registration(method, args, kwargs))
-            return result
-
-        return call
-
-    return type(factory.__name__, (factory,), {name: recorded(name) for name in _RECORDED if hasattr(factory, name)})
 
 
 @dataclass(eq=False)
