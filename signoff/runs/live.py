@@ -8,7 +8,8 @@ from pydantic import BaseModel, ValidationError
 from signoff.events import Reasoning, StepStart, Text, ToolStart
 from signoff.persistence.database import Database
 
-CHANNEL = "signoff_live"
+CHANNEL = "'signoff_live_' || md5(current_schema)"
+"""SQL for the channel's name. Channels span a database, and a signoff in another schema may use the same thread ids."""
 _MAX_BYTES = 7_999
 
 
@@ -35,4 +36,4 @@ class News(BaseModel, defer_build=True):
         payload = self.model_dump_json()
         if len(payload.encode()) <= _MAX_BYTES:
             with suppress(psycopg.Error), database.read() as sql:
-                sql.execute("SELECT pg_notify(?, ?)", (CHANNEL, payload))
+                sql.execute(f"SELECT pg_notify({CHANNEL}, ?)", (payload,))

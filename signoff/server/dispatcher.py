@@ -87,7 +87,8 @@ class Dispatcher:
         while True:
             try:
                 with await off_loop(self._database.connect) as connection:
-                    await off_loop(connection.execute, f"LISTEN {CHANNEL}")
+                    [(channel,)] = await off_loop(connection.execute, f"SELECT {CHANNEL}")
+                    await off_loop(connection.execute, f"LISTEN {channel}")
                     while True:
                         heard = connection.notifies(timeout=_POLL_SECONDS, stop_after=1)
                         self._receive(await off_loop(list, (each.payload for each in heard)))

@@ -1,13 +1,15 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
 from signoff import AgentPipeline, AgentPreset, AgentPresetManager, InvalidInputError, LLMApiConfig, LLMApiConfigManager
+from signoff.persistence import open_database
+from signoff.runs.live import News
 from signoff.server import create_app
 from signoff.server.tokens import create_token
-from tests.server.harness import Client, frames, said, types, until
+from tests.server.harness import Client, eventually, frames, said, serving, types, until
 from tests.workers import fleet
 from tests.workers.process import Process
 
@@ -35,6 +37,24 @@ def turn(client, thread, text, apid="till"):
 def test_workers_need_postgresql(sqlite_database):
     with pytest.raises(InvalidInputError, match="Workers need PostgreSQL"):
         create_app(AgentPipeline(sqlite_database), workers=True)
+
+
+def test_a_server_hears_nothing_from_the_workers_of_another_schema(postgres_database):
+    with open_database(postgres_database).write() as sql:
+        sql.execute("CREATE SCHEMA acme")
+    theirs = open_database(f"{postgres_database}{'&' if '?' in postgres_database else '?'}options=-csearch_path%3Dacme")
+    ours = AgentPipeline(postgres_database)
+    app = create_app(ours, workers=True)
+
+    def hears(thread_id):
+        News(thread_id=thread_id).send(ours.database)
+        return thread_id in app.state.service.dispatcher.tails
+
+    with closing(theirs), serving(app):
+        eventually(lambda: hears("first"))
+        News(thread_id="theirs").send(theirs)
+        eventually(lambda: hears("last"))
+        assert {*app.state.service.dispatcher.tails} == {"first", "last"}
 
 
 def test_run_pauses_on_a_worker_and_streams_on_after_the_decision(pair, client):
