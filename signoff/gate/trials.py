@@ -13,7 +13,7 @@ from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
 from signoff.gate.changes import Preview
 from signoff.gate.changes.changeset import ChangeSet, capture
-from signoff.gate.changes.codes import COMPARISONS, FixedCharacters
+from signoff.gate.changes.codes import MOST_COMPARISONS, FixedCharacters
 from signoff.gate.changes.declared import Declared, listed_in
 from signoff.gate.changes.drawn import draws_to_tell_apart
 from signoff.gate.changes.earlier import EarlierCalls
@@ -53,7 +53,7 @@ def try_round(
     calls = [_Call(job, habits_of(job.tool, afresh=afresh), dumps(job.arguments.shown), afresh) for job in jobs]
     results: dict[_Call, Preview | Outcome] = {}
     attempt, comparisons = 1, 1
-    while attempt <= _ATTEMPTS and comparisons <= COMPARISONS:
+    while attempt <= _ATTEMPTS and comparisons <= MOST_COMPARISONS:
         with closing(Scratch()) as scratch:
             # The last attempt leaves the keys alone: on SQLite, `1000 + id` repeats as long as nobody else inserts.
             results = _Trials(database, calls, scratch, inspect).previews(ignore, move_keys=attempt < _ATTEMPTS)

@@ -10,7 +10,7 @@ from typing import Any
 from signoff.gate.changes import clocks
 from signoff.gate.changes.cells import DIGITS, UUID, Hole, Holes, Span, pieces, spelling, split
 from signoff.gate.changes.changeset import ChangeSet, identical
-from signoff.gate.changes.codes import UNEVEN, Code, Column, FixedCharacters
+from signoff.gate.changes.codes import Column, FixedCharacters
 from signoff.gate.changes.habits import Habits
 
 _NUMBER = re.compile(r"[-+$]*[0-9][0-9.]*")
@@ -104,9 +104,7 @@ class Evidence:
         return self._word(column, span, one, other)
 
     def _word(self, column: Column, span: Span | None, one: str | bytes, other: str | bytes) -> Hole:
-        hole = Hole("word", span, Code(len(one), even=True) if len(one) == len(other) else UNEVEN)
-        self.fixed.compare(column, hole, one, other, self.first.window)
-        return hole
+        return self.fixed.compare(column, span, one, other, self.first.window)
 
     def _clock(self, column: Column, one: Any, other: Any) -> Hole | None:
         if (first := clocks.moment(one)) is None or (second := clocks.moment(other)) is None:

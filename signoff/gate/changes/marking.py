@@ -57,6 +57,7 @@ class Marker:
         for table in {**first.counts, **second.counts}:
             if first.counts.get(table) != second.counts.get(table):
                 raise _other_rows(table)
+        fixed.start(first.counts)
         evidence = Evidence(first, second, habits, fixed, self._keys.hole_for)
         marked: dict[tuple[str, Op], Marks] = {}
         markers = []
@@ -74,7 +75,6 @@ class Marker:
             if codes < 0:
                 raise _varies(*column)
         _check_random_references(marked.values())
-        fixed.in_doubt = False
         for marks in marked.values():
             self._keys.link(marks)
             marks.fix_characters(fixed)

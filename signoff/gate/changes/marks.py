@@ -40,10 +40,14 @@ class Marks:
     def fix_characters(self, fixed: FixedCharacters) -> None:
         """Give each random word's hole the characters that are not random."""
         table, columns = self.group.table.name, self.group.columns
-        self.shapes = {
-            tuple((slot, tuple(fixed.with_fixed((table, columns[slot]), h) for h in holes)) for slot, holes in shape): n
-            for shape, n in self.shapes.items()
-        }
+        shapes = [
+            tuple((slot, tuple(fixed.with_fixed((table, columns[slot]), h) for h in holes)) for slot, holes in shape)
+            for shape in self.shapes
+        ]
+        self.shapes = {shape: number for number, shape in enumerate(dict.fromkeys(shapes))}
+        if len(self.shapes) < len(shapes):
+            renumbered = [self.shapes[shape] for shape in shapes]
+            self.numbers = array("H", map(renumbered.__getitem__, self.numbers))
 
     def pattern(self) -> Pattern:
         pattern = Pattern(tuple(self.shapes), "", tuple(sorted(self.linked)))

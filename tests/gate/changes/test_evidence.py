@@ -87,6 +87,45 @@ def test_mark_that_two_tokens_begin_with_is_not_fixed(bench):
     assert bench.recheck(bench.job(put(STATUS, links.__next__))) == []
 
 
+@on_sqlite
+def test_each_row_has_its_own_fixed_characters(bench):
+    percents = [5, 50]
+
+    def issue(session):
+        for key, percent in zip((7, 8), percents, strict=True):
+            code = f"SAVE{percent}{digits_and_letters()}{digits_and_letters()}"[:20]
+            session.execute(text("UPDATE orders SET status = :code WHERE id = :key"), {"code": code, "key": key})
+
+    assert bench.recheck(bench.job(issue)) == []
+    [difference] = bench.recheck(bench.job(issue), lambda: percents.__setitem__(1, 59))
+    assert difference.startswith("orders 8: status was to be")
+
+
+@on_sqlite
+@pytest.mark.parametrize("rows", [8, 260])
+@pytest.mark.parametrize("label", ["batch {batch} item {n}", "{batch}{n:03}", "{batch}{own}"])
+def test_rows_that_share_a_random_word_do_not_fix_what_agrees_by_chance(bench, rows, label):
+    batches = iter(["K7B64A68", "K2C5F9D1", "M9Q40D7A", "Z1P93B5F"])
+
+    def load(session):
+        batch = next(batches, None) or secrets.token_hex(4)
+        labels = [{"v": label.format(batch=batch, n=n, own=digits_and_letters())} for n in range(rows)]
+        session.execute(text("INSERT INTO orders (status) VALUES (:v)"), labels)
+
+    assert bench.recheck(bench.job(load)) == []
+
+
+@on_sqlite
+def test_rows_whose_words_vary_in_length_need_one_approval(bench):
+    draws = itertools.count()
+
+    def load(session):
+        words = (f"R{secrets.token_hex(6)}{'x' * (next(draws) % 37 == 1)}" for _ in range(30))
+        session.execute(text("INSERT INTO orders (status) VALUES (:v)"), [{"v": word} for word in words])
+
+    assert bench.recheck(bench.job(load)) == []
+
+
 def spelt(number, alphabet, width):
     return "".join(alphabet[int(number) // len(alphabet) ** n % len(alphabet)] for n in reversed(range(width)))
 
