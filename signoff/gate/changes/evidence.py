@@ -1,7 +1,7 @@
 """Finding a cell's holes from its values in two trials on the same data. A column's name is never evidence."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -18,6 +18,9 @@ _ONE_NUMBER = re.compile(r"([^0-9]*+)[0-9][0-9.]*+([^0-9]*+)")
 _PLAIN_WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]++|[A-Z]++)(?:[-_./]++|$))++")
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{4}", re.IGNORECASE)
 _SHORTEST_CODE = 6
+_USUAL_AFTER = 8
+_LONGEST_BY_CHANCE = 6
+_SHORTEST_TOKEN = 12
 
 
 class Varies(Exception):
@@ -39,6 +42,8 @@ class Evidence:
 
     One hex code in some hundreds is all digits in both trials. A place where most are holds a number that varies.
     """
+    spans: defaultdict[tuple[Column, int], Counter[Span]] = field(default_factory=lambda: defaultdict(Counter))
+    """For each place of a token: how many rows had each span between its fixed start and end."""
 
     def holes(self, column: Column, one: Any, other: Any) -> Holes:
         """The holes of one written value, which may be the text of any JSON. Raises `Varies`."""
@@ -81,7 +86,21 @@ class Evidence:
             # A token has marks in other places each time, so all between a fixed start and a fixed end is one hole.
             start = _shared(ones[:-1], others[:-1])
             stop = -_shared(ones[:start:-1], others[:start:-1]) or None
-            yield self._random(column, Span(word, start, stop), "".join(ones[start:stop]), "".join(others[start:stop]))
+            span = self._usual(column, Span(word, start, stop), ones)
+            yield self._random(column, span, _within(span, ones), _within(span, others))
+
+    def _usual(self, column: Column, span: Span, token: list[str]) -> Span:
+        """The span that most rows have had, if this one is only a little narrower.
+
+        One Base64 token in some thousands ends alike in both trials, say in `/A==`. That is chance, not a fixed end.
+        """
+        seen = self.spans[column, span.word]
+        seen[span] += 1
+        [(usual, rows)] = seen.most_common(1)
+        if usual == span or rows < _USUAL_AFTER or usual.start > span.start or (usual.stop or 0) < (span.stop or 0):
+            return span
+        narrow, wide = len(_within(span, token)), len(_within(usual, token))
+        return usual if narrow >= _SHORTEST_TOKEN and wide - narrow <= _LONGEST_BY_CHANCE else span
 
     def _in_piece(self, column: Column, span: Span, one: str, other: str) -> Hole | None:
         if one != other and UUID.fullmatch(one) and UUID.fullmatch(other):
@@ -129,6 +148,10 @@ class Evidence:
             if last - draws < one <= last < other <= last + draws:
                 return Hole("sequence", None, name)
         return None
+
+
+def _within(span: Span, word: list[str]) -> str:
+    return "".join(word[span.start : span.stop])
 
 
 def _are_codes(one: str, other: str) -> bool:

@@ -126,6 +126,18 @@ def test_rows_whose_words_vary_in_length_need_one_approval(bench):
     assert bench.recheck(bench.job(load)) == []
 
 
+@on_sqlite
+def test_one_of_many_tokens_that_ends_alike_by_chance_needs_one_approval(bench):
+    endings = ["/A=="]
+
+    def load(session):
+        tokens = [f"{secrets.token_hex(11)}==" for _ in range(260)]
+        tokens[-1] = tokens[-1][:-4] + endings[-1]
+        session.execute(text("INSERT INTO orders (status) VALUES (:v)"), [{"v": token} for token in tokens])
+
+    assert bench.recheck(bench.job(load), lambda: endings.append("xQ==")) == []
+
+
 def spelt(number, alphabet, width):
     return "".join(alphabet[int(number) // len(alphabet) ** n % len(alphabet)] for n in reversed(range(width)))
 
