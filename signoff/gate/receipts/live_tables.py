@@ -22,6 +22,8 @@ _POSTGRES_COLUMNS = f"""SELECT CASE relkind WHEN 'p' THEN '' ELSE 'ONLY ' END, c
     JOIN pg_type AS declared ON declared.oid = atttypid
     JOIN pg_type AS base ON base.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
     WHERE c.oid = coalesce(to_regclass({_VALUE}), to_regclass({_VALUE})) ORDER BY attnum"""
+_POSTGRES_SETTINGS = """SELECT current_setting('TimeZone'),
+    EXISTS (SELECT 1 FROM pg_trigger WHERE tginitdeferred AND NOT tgisinternal)"""
 
 
 class SkippedError(Exception):
@@ -56,7 +58,7 @@ class Transaction:
         self.sqlite, self._cursor = sqlite, connection.cursor()
         if sqlite:  # the sandbox sets it anew for the next call
             connection.use(lambda guard: setattr(guard.sql, "text_factory", any_text))
-        self._zone = "UTC" if sqlite else self.query("SHOW TimeZone")[0][0]
+        self._zone, self._has_deferred_triggers = ("UTC", False) if sqlite else self.query(_POSTGRES_SETTINGS)[0]
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[Values]:
         self._cursor.execute(self._marked(statement, values), self._bound(values))
@@ -69,6 +71,11 @@ class Transaction:
             self._cursor.executemany(self._marked(statement, some[0]), some if self.sqlite else map(self._bound, some))
             if self._cursor.rowcount < len(some):
                 raise SkippedError("a conflict clause, a trigger or a policy makes the database skip it")
+
+    def fire_deferred_triggers(self) -> None:
+        """Fire the user's triggers that wait for the commit. From now on they fire with each statement."""
+        if self._has_deferred_triggers:
+            self.query("SET CONSTRAINTS ALL IMMEDIATE")
 
     @contextmanager
     def savepoint(self, *, keep: bool = True) -> Iterator[None]:
@@ -167,7 +174,7 @@ class LiveTable:
         if self.has_key:
             tests = [f"{ours} {self._same} {theirs}" for ours, theirs in pairs]
         elif self._transaction.sqlite:
-            tests = [f"{ours} IS {theirs} COLLATE BINARY" for ours, theirs in pairs]
+            tests = [f"{a} IS {b} COLLATE BINARY AND typeof({a}) = typeof({b})" for a, b in pairs]
         else:  # as text, since nulls must match and some types have no equality
             tests = [" = ".join(f"ROW({', '.join(side)})::text" for side in zip(*pairs, strict=True))]
         cells = [read.format(f"t.{quote(column)}") for column, read in self._reads.items()]

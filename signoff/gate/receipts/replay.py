@@ -45,6 +45,7 @@ class Replay:
         """Raises `CannotUndoError` if a row cannot be written."""
         ordered = _in_order(self._survey.batches)
         self._write_all(ordered)
+        self._transaction.fire_deferred_triggers()
         restored = [batch for batch in ordered if batch.op != "delete"]
         for corrections_left in reversed(range(_CORRECTIONS + 1)):
             self.differing, self._failures = Counter(), Findings(self._secrets)
@@ -176,7 +177,8 @@ def _in_order(batches: Sequence[StepBatch]) -> list[StepBatch]:
 
 def _has_restored(table: Table, step: Step, row: LiveRow) -> bool:
     """Whether a row that was found under its old key has got anything back."""
-    if step.op == "insert" or tuple(step.target[name] for name in table.key or table.columns) != step.key:
+    old_key = (step.target[name] for name in table.key or table.columns)
+    if step.op == "insert" or not all(map(identical, old_key, step.key)):
         return True
     return any(identical(row.cells[name], value) for name, value in step.target.items() if name not in table.key)
 

@@ -22,6 +22,31 @@ def keep_totals(books):
     )
 
 
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_total_that_a_deferred_trigger_keeps_is_restored(books):
+    books.sql(
+        LINES.format("CASCADE"),
+        "INSERT INTO lines VALUES (1, 7, 50)",
+        """CREATE FUNCTION add_up() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        UPDATE orders SET total = total + coalesce(NEW.amount, -OLD.amount) WHERE id = 7; RETURN NULL; END $$""",
+        """CREATE CONSTRAINT TRIGGER add_up AFTER INSERT OR DELETE ON lines INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION add_up()""",
+    )
+    before = books.dump("orders", "lines")
+    assert books.undo(books.write("DELETE FROM lines")) is None
+    assert books.dump("orders", "lines") == before
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_rows_that_are_named_by_1_and_by_1_point_0_are_told_apart(books):
+    books.sql("CREATE TABLE keyed (n PRIMARY KEY)", "CREATE TABLE loose (n)", "INSERT INTO keyed VALUES (1)")
+    books.undo(books.write("UPDATE keyed SET n = 1.0"))
+    receipt = books.write("INSERT INTO loose VALUES (1.0)")
+    books.sql("INSERT INTO loose VALUES (1)")
+    books.undo(receipt)
+    assert books.dump("keyed", "loose") == {"keyed": ["(1,)"], "loose": ["(1,)"]}
+
+
 def test_an_undo_asks_and_commits_once_in_a_process_without_the_tool(books):
     before, receipt = books.rows(), books.write(REFUND, "DELETE FROM orders WHERE id = 8", user="sam", tenant="acme")
     other = Gate(books.bench.database, [])
