@@ -1,7 +1,8 @@
 """Finding the secrets of a change where they stand again in its other text.
 
 A tool that sets `users.password` may also write "Your password is hunter22" to `outbox.body`. No name says that this
-cell holds a secret, so the texts are searched for the values of the change's secrets, old and new.
+cell holds a secret, so the texts are searched for the values of the change's secrets, old and new. A link or an HTML
+mail escapes a secret's punctuation, so a text is searched as it is and with those escapes undone.
 """
 
 import json
@@ -11,10 +12,12 @@ from contextlib import suppress
 from itertools import chain, islice
 from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import Any
+from urllib.parse import unquote, unquote_plus
 
 from signoff.gate.changes.changeset import ChangeSet
 from signoff.gate.changes.scratch import Scratch
 from signoff.gate.changes.values import (
+    SHOWN_BYTES,
     hidden,
     is_secret,
     may_hide_secrets,
@@ -31,6 +34,8 @@ _SHORTEST = 3
 _IN_MEMORY = 200
 _TABLE = "(ending, secret, PRIMARY KEY (ending, secret)) WITHOUT ROWID"
 _END_SIZES = (16, 8, _SHORTEST)
+_MAY_BE_ESCAPED = re.compile("[^A-Za-z0-9]")
+_ENTITY = re.compile(r"&#?\w{1,32};")
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
 
@@ -52,7 +57,7 @@ class KnownSecrets:
 
     def found_in(self, texts: Iterable[str]) -> set[str]:
         """The secrets that stand in any of these texts."""
-        distinct = set(texts)
+        distinct = set(map(with_unescaped, texts))
         text = "\0".join(distinct)
         candidates = chain(self._few, self._ending_in(distinct))
         inside = (secret for secret in candidates if secret in text)
@@ -83,10 +88,23 @@ def copy_hider(found: Iterable[str]) -> Callable[[str, str], str]:
     ordered = sorted(found, key=len, reverse=True)
 
     def masked(text: str, mask: str) -> str:
-        inside = [_pattern(secret) for secret in ordered if secret in text]
+        searched = with_unescaped(text) if ordered else ""
+        inside = [_pattern(secret, escaped=searched != text) for secret in ordered if secret in searched]
         return re.sub("|".join(inside), mask, text) if inside else text
 
     return masked
+
+
+def with_unescaped(text: str) -> str:
+    """A text, followed by what it says as a URL and as HTML, where that differs."""
+    readings = {text: None}
+    if "&" in text:
+        import html  # its table of entities is large
+
+        readings[_ENTITY.sub(lambda found: html.unescape(found[0]), text)] = None
+    if "%" in text or "+" in text:
+        readings.update(dict.fromkeys((unquote(text), unquote_plus(text))))
+    return "\0".join(readings)
 
 
 def secrets_of(changes: ChangeSet, secrets: Secrets) -> Iterator[Any]:
@@ -108,15 +126,18 @@ def secret_values(table: Table, rows: Sequence[Values], secrets: Secrets) -> Ite
         found.update(secrets_in(cell, secrets))
     for value in found:
         parts = [value]
-        if isinstance(value, str) and value.startswith(('"', "[", "{")):
+        if type(value) is bytes:  # such as a bcrypt hash, which may be copied as text
+            parts = [value.hex(), value.hex().upper(), *([value.decode()] if value.isascii() else [])]
+        elif isinstance(value, str) and value.startswith(('"', "[", "{")):
             with suppress(ValueError, RecursionError):
                 parts = [*leaves(_JSON.decode(value)), *([] if value[0] == '"' else parts)]
         yield from (part for part in parts if part not in (None, "") and not isinstance(part, bool))
 
 
-def open_texts(cells: Iterable[Any], secrets: Secrets) -> Iterator[str]:
-    """The texts among these cells, without the secrets that their own JSON keys and URLs give away."""
-    return (hidden(text, secrets) if '"' in text or "://" in text else text for text in {*texts_among(cells)})
+def open_texts(cells: Sequence[Any], secrets: Secrets) -> Iterator[str]:
+    """The texts among these cells, without the secrets that their own JSON keys and URLs give away. Bytes are hex."""
+    yield from (hidden(text, secrets) if '"' in text or "://" in text else text for text in {*texts_among(cells)})
+    yield from (cell.hex() for cell in cells if type(cell) is bytes and len(cell) <= SHOWN_BYTES)
 
 
 def columns_with_copies(changes: ChangeSet, known: KnownSecrets, secrets: Secrets) -> set[tuple[str, str]]:
@@ -149,14 +170,17 @@ def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _spellings(value: Any) -> Iterator[str]:
-    """A secret as it is, and as JSON escapes it. Bytes are looked for in hex."""
-    if type(value) is bytes:
-        spellings = {value.hex(), value.hex().upper()}
-    else:
-        text = str(value).strip().encode(errors="replace").decode()  # JSON may have held half a character
-        spellings = {text, encode_basestring(text)[1:-1], encode_basestring_ascii(text)[1:-1]}
+    """A secret as it is, and as JSON escapes it."""
+    text = str(value).strip().encode(errors="replace").decode()  # JSON may have held half a character
+    spellings = {text, encode_basestring(text)[1:-1], encode_basestring_ascii(text)[1:-1]}
     return (text for text in spellings if len(text) >= _SHORTEST)
 
 
-def _pattern(secret: str) -> str:
-    return re.escape(secret) if len(secret) > _SHORTEST else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+def _pattern(secret: str, *, escaped: bool = False) -> str:
+    pattern = _MAY_BE_ESCAPED.sub(lambda found: _plain_or_escaped(found[0]), secret) if escaped else re.escape(secret)
+    return pattern if len(secret) > _SHORTEST else rf"(?<![^\W_]){pattern}(?![^\W_])"
+
+
+def _plain_or_escaped(character: str) -> str:
+    in_url = "%" + character.encode().hex("%")
+    return rf"(?:{_ENTITY.pattern}|(?i:{in_url})|{'[ +]' if character == ' ' else re.escape(character)})"

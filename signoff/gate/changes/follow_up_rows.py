@@ -53,6 +53,8 @@ def as_shown(
     hide_copies = copy_hider(copied)
 
     def shown(leaf: Any) -> Any:
+        if type(leaf) is int and str(leaf) in copied:
+            return MASK
         return hide_copies(leaf, MASK) if isinstance(leaf, str) else leaf
 
     generated = {int(str(row.after and row.after[_FORM]).partition(":")[0]): row.generated for row in rows}

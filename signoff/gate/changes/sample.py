@@ -30,6 +30,8 @@ class Sample:
 
     def add(self, group: Group, row: Values, holes: Mapping[int, Holes]) -> None:
         table, width = group.table, group.first_after
+        if self._known and table.name.endswith("()"):
+            row = (*map(self._secret_number_as_text, row),)
         secrets, hide_copies = with_named_secrets(table, [row], self._secrets), self._hiding_copies(row)
         sides: tuple[dict[str, Any], dict[str, Any]] = {}, {}
         literals, kinds = {}, {column: set[str]() for column in table.columns}
@@ -60,6 +62,11 @@ class Sample:
                 ignored=[column for column, found in kinds.items() if "ignored" in found and "relative" not in found],
             )
         )
+
+    def _secret_number_as_text(self, cell: Any) -> Any:
+        """A follow-up may be given a code as a number. In a table, an equal number is more likely an amount."""
+        is_copy = self._known and type(cell) is int and str(cell) in self._known.found_in([str(cell)])
+        return str(cell) if is_copy else cell
 
     def _hiding_copies(self, row: Values) -> Callable[[str, str], str] | None:
         if self._known is None:

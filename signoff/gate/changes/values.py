@@ -17,7 +17,7 @@ from signoff.gate.sandbox.interface import InvalidText, Table, Values
 from signoff.secrets import Secrets, hide_url_passwords, names_and_values, place_of
 
 _CHANGED = f"{MASK} (changed)"
-_SHOWN_BYTES = 64
+SHOWN_BYTES = 64
 
 
 @functools.lru_cache(4096)
@@ -85,7 +85,7 @@ def _as_text(value: Any) -> Any:
 def _plain(value: Any) -> Any:
     """A stored value as JSON."""
     if isinstance(value, bytes):
-        if len(value) > _SHOWN_BYTES:
+        if len(value) > SHOWN_BYTES:
             return f"<{len(value):,} bytes, SHA-256 {hashlib.sha256(value).hexdigest()}>"
         return f"x'{value.hex()}'"
     if isinstance(value, Decimal):
@@ -119,6 +119,8 @@ def shown(
         return MASK if earlier in (None, "") or identical(earlier, value) else _CHANGED
     if table.kinds.get(column) == "bool" and value in (0, 1):
         return bool(value)
+    if hide_copies and isinstance(value, bytes) and len(value) <= SHOWN_BYTES:
+        value, earlier = _plain(value), _plain(earlier)
     if not isinstance(value, str):
         return _plain(value)
     is_changed = isinstance(earlier, str) and earlier != value

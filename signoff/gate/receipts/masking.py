@@ -8,7 +8,7 @@ comparison, since SQL and JSON write them differently from the value.
 from collections.abc import Iterable
 from typing import Any
 
-from signoff.gate.changes.copies import leaves, with_leaves
+from signoff.gate.changes.copies import leaves, with_leaves, with_unescaped
 from signoff.secrets import MASK
 
 _SHORTEST_PART = 4
@@ -19,16 +19,16 @@ _MOST_SEARCHED = 1_000_000_000
 
 def masked(calls: list[dict[str, Any]], secrets: Iterable[Any]) -> list[dict[str, Any]]:
     """The arguments of each of these calls, with a mask for each that holds one of these values."""
-    clear, searched = set(map(_bare, leaves(calls))), 0
-    joined = "\0".join(clear)
+    clear = {_bare(leaf): _bare(with_unescaped(str(leaf))) for leaf in leaves(calls)}
+    joined, searched = "\0".join(clear.values()), 0
     for secret in map(_bare, secrets) if clear else ():
-        clear.discard(secret)
+        clear.pop(secret, None)
         if (searched := searched + len(joined)) > _MOST_SEARCHED:
-            clear = set()
+            clear = {}
             break
         if len(secret) >= _SHORTEST_PART and secret in joined:
-            clear = {text for text in clear if secret not in text}
-            joined = "\0".join(clear)
+            clear = {text: readings for text, readings in clear.items() if secret not in readings}
+            joined = "\0".join(clear.values())
     return [with_leaves(args, lambda leaf: leaf if _bare(leaf) in clear else MASK) for args in calls]
 
 

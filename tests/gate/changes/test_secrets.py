@@ -1,9 +1,12 @@
 """Secrets in what a call shows: its preview, its second question, its result and its error."""
 
 import hashlib
+import html
 import json
+import re
 import uuid
 from dataclasses import replace
+from urllib.parse import quote, quote_plus
 
 import pytest
 from sqlalchemy import text
@@ -107,6 +110,32 @@ def test_secret_that_is_copied_into_other_text_is_masked(bench, others):
     stored = bench.rows("SELECT * FROM signoff_approvals")
     assert "made-up" not in repr([stored, undo, *other.receipts.export("jsonl")])
     assert receipt.changes[0].after["name"] == "Bo"
+
+
+def test_secret_that_is_copied_with_escapes_as_bytes_or_as_a_number_is_masked(bench):
+    bench.sql("CREATE TABLE logins (password TEXT, passcode INTEGER, password_hash BYTES)")
+    bench.sql("CREATE TABLE outbox (body TEXT, hash BYTES)")
+    password, hashed = "made-up é+/='&", b"$2b$made-up"
+    copies = [html.escape(password), quote(password), quote_plus(password).lower(), hashed.decode()]
+
+    def send(link: str, code: int, tries: int):
+        """Send."""
+
+    def reset(ctx: ToolContext):
+        """Reset."""
+        ctx.session.execute(text("INSERT INTO logins VALUES (:p, 482913, :h)"), {"p": password, "h": hashed})
+        rows = [{"body": f"<{copy}>", "h": hashed} for copy in copies]
+        ctx.session.execute(text("INSERT INTO outbox VALUES (:body, :h)"), rows)
+        ctx.after_commit("send", link=f"/reset?p={quote_plus(password)}", code=482913, tries=3)
+
+    gate = Gate(bench.database, [define_tool(reset, effect="database"), define_tool(send, approval="auto")])
+    asked = gate.request("reset", {}, key="k").approval
+    assert [row.after for row in asked.changes[1:]] == [{"body": "<********>", "hash": "x'********'"}] * 4
+    assert asked.follow_ups[0].args == {"link": "/reset?p=***", "code": "***", "tries": 3}
+    gate.approvals.approve(asked.id, by="mei")
+    assert gate.resume("k").receipt.follow_ups[0].args == {"link": "***", "code": "***", "tries": 3}
+    kept = repr([bench.rows("SELECT * FROM signoff_approvals"), *gate.receipts.export("jsonl")])
+    assert not re.search(rf"made-up|\b482913\b|{hashed.hex()}", kept)
 
 
 def test_copy_of_a_secret_shows_that_it_changes_and_is_compared(bench):
