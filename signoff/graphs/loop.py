@@ -28,7 +28,7 @@ from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.pregel._runner import PregelRunner
 from langgraph.types import Durability, Interrupt, PregelExecutableTask
 
-from signoff.graphs.node import ModelCallDue
+from signoff.graphs.node import ModelCallDue, calls_model
 from signoff.nodes.llm import await_reply
 from signoff.persistence.checkpoints import Saver
 from signoff.runs.invocation import Invocation
@@ -138,8 +138,9 @@ def _steps(loop: _Loop, invocation: Invocation) -> Turns[None]:
             loop.save()
         if invocation.awaits_model and invocation.stopping:
             yield check_cancelled
-        while not _run_tasks(loop, runner, tasks):
-            invocation.settle_reply = yield partial(await_reply, invocation, tasks[0].config)
+        reply_first = invocation.awaits_model and calls_model(invocation) and [task.name for task in tasks] == ["llm"]
+        while reply_first or not _run_tasks(loop, runner, tasks):
+            invocation.settle_reply, reply_first = (yield partial(await_reply, invocation, tasks[0].config)), False
         loop.after_tick()
 
 

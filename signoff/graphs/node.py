@@ -63,12 +63,12 @@ class Node(Runnable[State, Command[Any]]):
         if self.name == "llm":
             if invocation.next is None:
                 await off_loop(_arrive, "llm", invocation, input, config)
-            if _calls_model(invocation):
+            if calls_model(invocation):
                 invocation.settle_reply = await await_reply(invocation, config)
         return await off_loop(self.invoke, input, config)
 
 
-def _calls_model(invocation: Invocation) -> bool:
+def calls_model(invocation: Invocation) -> bool:
     """False if the `llm` node will only pass the run on, or ask for the last answer to be repaired."""
     return invocation.next == "llm" and not invocation.log.answer
 
@@ -105,7 +105,7 @@ def _arrive(name: str, invocation: Invocation, state: State, config: RunnableCon
 
 def _work(name: str, invocation: Invocation, config: RunnableConfig) -> None:
     """Do a node's work, and find the node that is due next."""
-    if invocation.awaits_model and _calls_model(invocation) and not invocation.settle_reply:
+    if invocation.awaits_model and calls_model(invocation) and not invocation.settle_reply:
         raise ModelCallDue
     work, invocation.settle_reply = invocation.settle_reply or WORK[name], None
     try:
