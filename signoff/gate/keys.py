@@ -51,6 +51,8 @@ def new_round(
 def _call(key: str, pair: Any) -> Call:
     if not (isinstance(pair, tuple | list) and len(pair) == 2):
         raise InvalidInputError(f"A call is a (tool, args) pair, not {pair!r:.80}.")
+    if callable(pair[0]):
+        raise InvalidInputError("A call names its tool, and does not take the function.", hint="Give its name as text.")
     tool, args = check_id("tool", pair[0]), pair[1]
     if not isinstance(args, Mapping):
         raise InvalidInputError(f"The arguments of {tool} must be a dict, not a {type(args).__name__}.")

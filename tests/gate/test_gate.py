@@ -239,3 +239,8 @@ def test_a_tool_cannot_take_the_place_of_another_with_its_name(tmp_path):
     with pytest.raises(InvalidInputError, match="Two tools are named 'refund'"):
         Gate(tmp_path / "shop.sqlite", [write, read])
     assert Gate(tmp_path / "shop.sqlite", [write, write]).config.tools.offered() == [write]
+
+
+def test_a_request_that_gives_the_function_is_told_to_give_its_name(desk):
+    with pytest.raises(InvalidInputError, match="does not take the function"):
+        desk.gate.request(refund, ONE, key="k")
