@@ -22,7 +22,6 @@ from uuid import uuid4
 
 from langchain_core.callbacks import CallbackManager
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._config import get_callback_manager_for_config
 from langgraph.pregel import Pregel
 from langgraph.pregel._loop import SyncPregelLoop
 from langgraph.pregel._runner import PregelRunner
@@ -50,7 +49,7 @@ _DONE.set_result(None)
 
 def is_traced(config: RunnableConfig) -> bool:
     """Whether callbacks listen: the config's own, or those of the environment, such as LangSmith's."""
-    return bool(get_callback_manager_for_config(config).handlers)
+    return bool(CallbackManager.configure(config.get("callbacks")).handlers)
 
 
 def can_run(graph: Pregel[Any], config: RunnableConfig) -> bool:

@@ -1,4 +1,4 @@
-"""A temporary patch acts whenever a tool runs, and costs the app one call after that."""
+"""A temporary patch acts whenever a tool runs, and costs the app a few calls after that."""
 
 import pytest
 
@@ -24,12 +24,13 @@ def in_a_tool(owner, patches):
         patches.release()
 
 
-def test_the_first_call_outside_a_tool_takes_the_patch_out_until_the_next_tool(patched):
+def test_many_calls_outside_a_tool_take_the_patch_out_until_the_next_tool(patched):
     owner, patches = patched
     before = dict(vars(owner))
     for _ in range(2):
         assert in_a_tool(owner, patches) == in_a_tool(owner, patches) == "refused"
-        assert owner().send() == "sent"
+        assert owner().send() == "sent" and dict(vars(owner)) != before
+        assert {owner().send() for _ in range(100)} == {"sent"}
         assert dict(vars(owner)) == before
 
 
@@ -38,4 +39,4 @@ def test_a_method_that_the_app_replaces_between_tools_is_patched_and_kept(patche
     in_a_tool(owner, patches)
     own = owner.send = lambda self: "sent by the app"
     assert in_a_tool(owner, patches) == "refused"
-    assert (owner().send(), owner.send) == ("sent by the app", own)
+    assert ({owner().send() for _ in range(100)}, owner.send) == ({"sent by the app"}, own)

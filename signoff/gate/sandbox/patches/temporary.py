@@ -1,8 +1,8 @@
 """Patches that act only while a tool's code is running somewhere in the process.
 
 A wrapper around a socket's `send` or a cursor's `execute` would slow the whole app. So these go in when a tool starts,
-and each takes itself out the first time that it is called while no tool is running. One that the app does not call
-stays for the next tool, because changing a class makes CPython forget how it had sped up all code that uses the class.
+and each takes itself out once it has been called a hundred times with no tool running. Until then it stays for the
+next tool, because changing a class makes CPython forget how it had sped up all code that uses the class.
 
 Work that outlives its call keeps the patches in: say a trial leaves a task on the app's event loop, which sends a mail
 a minute later. That task holds them until it is done.
@@ -24,6 +24,7 @@ Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _IMMUTABLE = 1 << 8
 """The flag of a class that is written in C and refuses `setattr`."""
+_IDLE_CALLS = 100
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -36,11 +37,13 @@ class _Patch:
         self._group, self._owner, self._name, self._wrap = group, owner, name, wrap
         self._attributes = vars(owner)
         self._applied: Callable[..., Any] | None = None
+        self._idle_calls = 0
         self._replacements: dict[Callable[..., Any], Callable[..., Any]] = {}
         """By the method that each replaces. This also keeps both alive for good, which `_set` relies on."""
 
     def apply(self) -> None:
         """It may still be in place, or someone else may have replaced it since."""
+        self._idle_calls = 0
         if self._applied is None or self._attributes.get(self._name) is not self._applied:
             method = getattr(self._owner, self._name)
             if method not in self._replacements:
@@ -53,7 +56,9 @@ class _Patch:
 
         @wraps(method)
         def replacement(*args: Any, **kwargs: Any) -> Any:
-            if not group.holders and self._attributes.get(name) is replacement:  # it stays if someone has wrapped it
+            self._idle_calls += not group.holders
+            # It stays if someone has wrapped it.
+            if self._idle_calls >= _IDLE_CALLS and self._attributes.get(name) is replacement:
                 with _lock:
                     if not group.holders and self._attributes.get(name) is replacement:
                         delattr(self._owner, name) if is_inherited else _set(self._owner, name, method)
