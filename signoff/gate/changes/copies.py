@@ -102,7 +102,7 @@ def with_unescaped(text: str) -> str:
         import html  # its table of entities is large
 
         readings[_ENTITY.sub(lambda found: html.unescape(found[0]), text)] = None
-    if "%" in text or "+" in text:
+    if "%" in text or ("+" in text and "=" in text):  # a plus is a space only in a query
         readings.update(dict.fromkeys((unquote(text), unquote_plus(text))))
     return "\0".join(readings)
 
