@@ -97,12 +97,15 @@ def copy_hider(found: Iterable[str]) -> Callable[[str, str], str]:
 
 def with_unescaped(text: str) -> str:
     """A text, followed by what it says as a URL and as HTML, where that differs."""
+    in_url = "%" in text or ("+" in text and "=" in text)  # a plus is a space only in a query
+    if not in_url and "&" not in text:
+        return text
     readings = {text: None}
     if "&" in text:
         import html  # its table of entities is large
 
         readings[_ENTITY.sub(lambda found: html.unescape(found[0]), text)] = None
-    if "%" in text or ("+" in text and "=" in text):  # a plus is a space only in a query
+    if in_url:
         readings.update(dict.fromkeys((unquote(text), unquote_plus(text))))
     return "\0".join(readings)
 
@@ -134,10 +137,10 @@ def secret_values(table: Table, rows: Sequence[Values], secrets: Secrets) -> Ite
         yield from (part for part in parts if part not in (None, "") and not isinstance(part, bool))
 
 
-def open_texts(cells: Sequence[Any], secrets: Secrets) -> Iterator[str]:
+def open_texts(cells: Sequence[Any], secrets: Secrets) -> list[str]:
     """The texts among these cells, without the secrets that their own JSON keys and URLs give away. Bytes are hex."""
-    yield from (hidden(text, secrets) if '"' in text or "://" in text else text for text in {*texts_among(cells)})
-    yield from (cell.hex() for cell in cells if type(cell) is bytes and len(cell) <= SHOWN_BYTES)
+    texts = [hidden(text, secrets) if '"' in text or "://" in text else text for text in {*texts_among(cells)}]
+    return texts + [cell.hex() for cell in cells if type(cell) is bytes and len(cell) <= SHOWN_BYTES]
 
 
 def columns_with_copies(changes: ChangeSet, known: KnownSecrets, secrets: Secrets) -> set[tuple[str, str]]:
