@@ -23,7 +23,7 @@ def let_time_pass(client, thread, seconds):
             return datetime.now(tz) + timedelta(seconds=seconds)
 
     with (
-        mock.patch("signoff.gate.approvals.decisions.datetime", Later),
+        mock.patch("signoff.gate.approvals.expiry.datetime", Later),
         mock.patch("signoff.identifiers.datetime", Later),
     ):
         return client.bank.approvals.history(thread)[0].state

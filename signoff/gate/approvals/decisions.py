@@ -14,7 +14,6 @@ from signoff.gate.approvals.expiry import current, expire_if_due
 from signoff.gate.approvals.policies import satisfies
 from signoff.gate.config import GateConfig
 from signoff.gate.hosts import host_of, locked
-from signoff.gate.rounds import StoredApproval
 from signoff.persistence.database import Sql
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ def record_decisions(config: GateConfig, answers: Sequence[GivenDecision]) -> li
 
             edits.append(check_edit(config, stored, given.args))
     with locked(database, map(host_of, found)) as sql:
-        ids = [_record(sql, *each) for each in zip(found, answers, edits, strict=True)]
+        ids = [_record(sql, given, edit) for given, edit in zip(answers, edits, strict=True)]
         return [approvals.get(sql, approval_id).approval for approval_id in ids]
 
 
@@ -85,10 +84,9 @@ def _check(approval: Approval, given: GivenDecision) -> None:
         raise StaleApprovalError(message, hint="Look at it again before deciding.", **ids)
 
 
-def _record(sql: Sql, stored: StoredApproval, given: GivenDecision, edit: "Edit | None") -> str:
+def _record(sql: Sql, given: GivenDecision, edit: "Edit | None") -> str:
     now = datetime.now(UTC)
-    if stored.approval.quorum > 1:  # it may have gained a vote. Any other can only have closed, which `decide` finds
-        stored = approvals.get(sql, stored.approval.id)
+    stored = approvals.get(sql, given.approval_id)
     approval, host = stored.approval, host_of(stored)
     expire_if_due(sql, stored, now)
     _check(approval, given)
@@ -113,5 +111,5 @@ def _record(sql: Sql, stored: StoredApproval, given: GivenDecision, edit: "Edit 
     host.record(sql, approvals.insert(sql, edit.stored))
     if edit.seen:
         with suppress(NotAllowedError, InvalidInputError):  # the editor may have no vote under the new policy
-            _record(sql, edit.stored, replace(given, approval_id=new.id, args=None, digest=new.digest), None)
+            _record(sql, replace(given, approval_id=new.id, args=None, digest=new.digest), None)
     return new.id
