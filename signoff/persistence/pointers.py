@@ -4,19 +4,23 @@ A run's messages are numbered from 0, and so are those of a note. With the `seq`
 this number is the message's place. Say that a thread has two runs of four messages, which began at entries 1 and 6, and
 that someone then added a message with `update_state`. Its checkpoint stores this, in place of nine messages:
 
-    [{"signoff_run": <the first run's id>, "spans": [[1, 0, 4], [6, 0, 4]]}, <the added message>]
+    [{"signoff_run": <the first run's id>, "spans": [[1, 0, 4], [6, 0, 4]], "checksum": ...}, <the added message>]
 
 A graph call points only to messages that it has itself read from the journal, directly or through a pointer. It stores
 any other whole, such as one that was edited, or that came from another thread.
 
 Building a long conversation from the journal takes time, so the messages of recent threads stay in memory. SQLite uses
 a deleted thread's numbers again, which is why a pointer also has a run's id: it shows whether they are still the same.
+If the database is restored or fails over while this process runs, other messages can take the places of the latest
+ones, even within a run. The checksum shows that, and the messages are then read again.
 """
 
 import threading
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from typing import Any, TypedDict
+from operator import itemgetter
+from typing import Any, TypedDict, cast
 
 from langchain_core.messages import BaseMessage
 
@@ -28,9 +32,11 @@ _RECENT_SHORT_THREADS, _SHORT_MESSAGES = 16, 16
 
 Place = tuple[int, int, str]
 """The first entry of a run or note, a message's number in it, and that run's or note's id."""
-Placed = tuple[BaseMessage, Place]
-Known = dict[tuple[int, int], tuple[BaseMessage, Place | None]]
-"""A thread's messages, by first entry and number. One that has no place may be read, but not pointed to again."""
+Found = tuple[BaseMessage, Place | None, int]
+"""A message of the journal, its place and its checksum. One that has no place may be read, but not pointed to again."""
+Placed = tuple[BaseMessage, Place, int]
+Known = dict[tuple[int, int], Found]
+"""A thread's messages, by first entry and number."""
 
 
 class Pointer(TypedDict):
@@ -40,6 +46,8 @@ class Pointer(TypedDict):
     """The id of the first span's run or note."""
     spans: list[list[int]]
     """Each is a first entry, the number of a message there, and a count of messages."""
+    checksum: int
+    """The sum of the messages' checksums."""
 
 
 class DanglingPointerError(Exception):
@@ -52,8 +60,8 @@ class Places:
     def __init__(self) -> None:
         self._by_identity: dict[int, Placed] = {}
 
-    def add(self, found: Iterable[tuple[BaseMessage, Place | None]]) -> None:
-        self._by_identity.update({id(message): (message, place) for message, place in found if place})
+    def add(self, found: Iterable[Found]) -> None:
+        self._by_identity.update({id(each[0]): cast(Placed, each) for each in found if each[1]})
 
     def of(self, messages: list[Any]) -> list[Placed]:
         return [*filter(None, map(self._by_identity.get, map(id, messages)))]
@@ -69,7 +77,8 @@ class Places:
                 continue
             seq, number, run_id = placed[1]
             if span is None:
-                stored.append(Pointer(signoff_run=run_id, spans=[]))
+                stored.append(Pointer(signoff_run=run_id, spans=[], checksum=0))
+            stored[-1]["checksum"] += placed[2]
             if span and span[0] == seq and span[1] + span[2] == number:
                 span[2] += 1
             else:
@@ -91,14 +100,24 @@ def follow(stored: list[Any], known: Known, read: Callable[[set[int]], Known], p
         wanted = [(seq, number) for seq, first, count in item["spans"] for number in range(first, first + count)]
         if _run_at(wanted[0], known) != item["signoff_run"]:
             known.clear()
-        if missing := {key[0] for key in wanted if key not in known}:
-            known.update(read(missing) | known)
-            if _run_at(wanted[0], known) not in (item["signoff_run"], None) or any(key not in known for key in wanted):
-                raise DanglingPointerError
-        found = [*map(known.__getitem__, wanted)]
+        from_memory = bool(known)
+        found = _find(wanted, known, read)
+        if from_memory and sum(map(itemgetter(2), found)) != item["checksum"]:
+            known.clear()
+            found = _find(wanted, known, read)
+        if _run_at(wanted[0], known) not in (item["signoff_run"], None):
+            raise DanglingPointerError
         places.add(found)
-        messages += [message for message, _ in found]
+        messages += map(itemgetter(0), found)
     return messages
+
+
+def _find(wanted: list[tuple[int, int]], known: Known, read: Callable[[set[int]], Known]) -> list[Found]:
+    if missing := {key[0] for key in wanted if key not in known}:
+        known.update(read(missing) | known)
+        if any(key not in known for key in wanted):
+            raise DanglingPointerError
+    return [*map(known.__getitem__, wanted)]
 
 
 def _run_at(key: tuple[int, int], known: Known) -> str | None:
@@ -106,9 +125,14 @@ def _run_at(key: tuple[int, int], known: Known) -> str | None:
     return place[2] if place else None
 
 
-def note_unchanged(messages: Iterable[BaseMessage]) -> None:
-    """Note that these are as the journal has them. Changing one in place erases the note."""
-    memoized(messages, "as_in_journal", lambda _: True)
+def from_journal(pairs: list[tuple[BaseMessage, Place | None]]) -> list[Found]:
+    """Add their checksums, and note that they are as the journal has them. Changing one in place erases the note."""
+    memoized([message for message, _ in pairs], "as_in_journal", lambda _: True)
+    return [(message, place, _checksum(message)) for message, place in pairs]
+
+
+def _checksum(message: BaseMessage) -> int:
+    return zlib.crc32(f"{message.id} {message.content} {vars(message).get('tool_calls')}".encode(errors="replace"))
 
 
 class RecentThreads:
@@ -123,7 +147,7 @@ class RecentThreads:
     def known(self, thread_id: str) -> Known:
         """Those that came from the journal, but for any that a caller has since changed in place."""
         _, placed, _ = self._threads.get(thread_id) or ([], [], 0)
-        unchanged = memoized([message for message, _ in placed], "as_in_journal", lambda _: False)
+        unchanged = memoized([each[0] for each in placed], "as_in_journal", lambda _: False)
         return {each[1][:2]: each for each, same in zip(placed, unchanged, strict=True) if same}
 
     def keep(self, thread_id: str, messages: list[BaseMessage], placed: list[Placed]) -> None:

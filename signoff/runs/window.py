@@ -21,7 +21,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from signoff.encoding import portable
 from signoff.llm.window import starts_turn
 from signoff.persistence.database import Database
-from signoff.persistence.pointers import Known, Place, Places, note_unchanged
+from signoff.persistence.pointers import Known, Place, Places, from_journal
 from signoff.runs.journal.history import Chapter, Past, chapters
 from signoff.runs.journal.log import RunLog
 from signoff.runs.journal.records import Compaction, Reply, Summary
@@ -66,13 +66,12 @@ def read_messages(database: Database, thread_id: str, first_entries: set[int]) -
     """The messages of the runs and notes that begin at these entries, for a checkpoint that points to them."""
     with database.read() as sql:
         found = [*chapters(sql, thread_id, f"seq IN ({', '.join(f'{seq:d}' for seq in first_entries)})")]
-    known: Known = {
+    pairs = {
         (chapter.entries[0].seq, number): (to_message(fields), place)
         for chapter in found
         for number, (fields, place) in enumerate(zip(chapter.messages(), chapter.places(), strict=False))
     }
-    note_unchanged([message for message, _ in known.values()])
-    return known
+    return dict(zip(pairs, from_journal([*pairs.values()]), strict=True))
 
 
 class Window:
@@ -119,8 +118,7 @@ class Window:
 
     def _place(self, found: list[tuple[BaseMessage, Place | None]]) -> None:
         """Let checkpoints point to these messages in the journal."""
-        note_unchanged([message for message, _ in found])
-        self._places.add(found)
+        self._places.add(from_journal(found))
 
     def _drop(self, start: int, stop: int) -> None:
         """Let these messages leave, except for system messages."""

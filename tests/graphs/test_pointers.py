@@ -1,11 +1,13 @@
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 from langchain_core.messages import HumanMessage
 
 from signoff import open_database
 from signoff.persistence.parts import PARTS
-from signoff.persistence.pointers import RecentThreads, note_unchanged
+from signoff.persistence.pointers import RecentThreads, from_journal
 from signoff.testing import call
 from tests.nodes.test_external import eventually
 
@@ -60,6 +62,28 @@ def test_a_thread_that_another_process_deleted_and_began_again_shows_nothing_old
     assert texts(agent.graph) == ["New", "New answer"]
 
 
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_process_that_outlives_a_restore_shows_nothing_that_was_lost(desk, paused):
+    def go_on(text):
+        agent = desk.agent(text)
+        if paused:
+            desk.approvals.reject(desk.approvals.pending()[0].id, by="mei", reason=text)
+        desk.pipeline.resume("t") if paused else agent.run(text, "t")
+        return agent.graph
+
+    desk.agent(call("refund", order_id=1) if paused else "a").run("One", "t")
+    with closing(sqlite3.connect(desk.location)) as live, closing(sqlite3.connect(":memory:")) as backup:
+        live.backup(backup)
+        go_on("Lost")
+        backup.backup(live)
+    remembered = forget_recent(desk)
+    graph = go_on("Kept")
+    kept = texts(graph)
+    graph.checkpointer._recent = remembered
+    assert texts(graph) == kept and kept[-1] == "Kept"
+
+
 def test_messages_that_were_put_back_after_a_deletion_stay(desk):
     graph = desk.agent("a", "b").graph
     kept = graph.invoke({"messages": "One"}, T)["messages"]
@@ -99,6 +123,5 @@ def test_many_short_threads_do_not_stay_in_memory_or_push_out_a_long_one():
     recent = RecentThreads()
     for thread, length in [("long", 17), *((f"short {n}", 2) for n in range(300))]:
         messages = [HumanMessage("Hello") for _ in range(length)]
-        note_unchanged(messages)
-        recent.keep(thread, messages, [(message, (1, number, "run")) for number, message in enumerate(messages)])
+        recent.keep(thread, messages, from_journal([(each, (1, n, "run")) for n, each in enumerate(messages)]))
     assert [len(recent.known(thread)) for thread in ("long", "short 283", "short 284")] == [17, 0, 2]
