@@ -1,5 +1,7 @@
 """A temporary patch acts whenever a tool runs, and costs the app a few calls after that."""
 
+from unittest import mock
+
 import pytest
 
 from signoff.gate.sandbox.patches.temporary import Patches
@@ -40,3 +42,12 @@ def test_a_method_that_the_app_replaces_between_tools_is_patched_and_kept(patche
     own = owner.send = lambda self: "sent by the app"
     assert in_a_tool(owner, patches) == "refused"
     assert ({owner().send() for _ in range(100)}, owner.send) == ({"sent by the app"}, own)
+
+
+def test_a_patch_that_a_mock_puts_back_is_not_patched_again(patched):
+    owner, patches = patched
+    in_a_tool(owner, patches)
+    first = owner.send
+    with mock.patch.object(owner, "send", lambda self: "mocked"):
+        assert in_a_tool(owner, patches) == "refused"
+    assert (in_a_tool(owner, patches), owner.send) == ("refused", first)

@@ -46,6 +46,9 @@ class _Patch:
         self._idle_calls = 0
         if self._applied is None or self._attributes.get(self._name) is not self._applied:
             method = getattr(self._owner, self._name)
+            if method in self._replacements.values():  # as when `mock.patch` has ended
+                self._applied = method
+                return
             if method not in self._replacements:
                 self._replacements[method] = self._replacement(method, is_inherited=self._name not in self._attributes)
             self._applied = self._replacements[method]
