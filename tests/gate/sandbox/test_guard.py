@@ -92,6 +92,20 @@ def test_postgres_own_ways_out_are_refused(bench):
     assert len(bench.changes("SET LOCAL ROLE pg_write_all_data", "DELETE FROM orders")) == 2
 
 
+def test_a_commit_leaves_no_user_cursor_or_channel_on_the_connection(bench):
+    if bench.on_sqlite:
+        pytest.skip("only PostgreSQL has these")
+    bench.sql("""CREATE FUNCTION linger() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+        EXECUTE 'DECLARE kept CURSOR WITH HOLD FOR TABLE orders'; LISTEN news;
+        PERFORM set_config('session_authorization', 'pg_monitor', false); END $$""")
+    state = """SELECT pg_backend_pid(), session_user, current_user, (SELECT count(*) FROM pg_listening_channels()),
+        (SELECT count(*) FROM pg_cursors WHERE is_holdable)"""
+    seen = []
+    job = bench.job(lambda session: seen.append(session.execute(text(state)).one()), "SELECT linger()")
+    assert bench.commit(job).ok and bench.commit(job).ok
+    assert seen[0] == seen[1]
+
+
 def test_journal_and_checkpoints_cannot_be_written_even_by_a_trigger_or_with_our_own_words(bench):
     ours = "UPDATE signoff_runs SET ready = 0"
     assert bench.commit(bench.job(WRITE), before=lambda sql: sql.execute(ours)).ok

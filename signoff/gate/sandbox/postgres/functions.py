@@ -7,7 +7,7 @@ it fires, on partitions and through foreign keys too.
 
 Triggers are read only to find `setval`. Many schemas have an insert trigger that keeps a sequence ahead of keys which
 were given by hand, and refusing that would refuse every insert. So an insert's trigger is left out if it has a
-condition or takes its number from the rows.
+condition or takes its number from the rows. A function in a column's default counts as such a trigger.
 """
 
 import re
@@ -19,14 +19,19 @@ from signoff.gate.sandbox.interface import Guard
 from signoff.persistence.database import Database
 
 _CALLED = re.compile(r'\b(\w++)"?\s*\(')
+_NAME = r'(?:\w++|"[^"]++")'
+_GAP = r"(?:\s|--[^\n]{0,500}+|/\*.{0,500}?\*/)*+"
 _WRITTEN = re.compile(
-    r'\b(INSERT|UPDATE|DELETE|MERGE)\s+(?:INTO\s+|FROM\s+)?(?:ONLY\s+)?(?:(?:\w++|"[^"]++")\.)?(\w++|"[^"]++")',
-    re.IGNORECASE,
+    rf"\b(INSERT|UPDATE|DELETE|MERGE)\b{_GAP}(?:(?:INTO|FROM)\b{_GAP})?(?:ONLY\b{_GAP})?"
+    rf"(?=(?:{_NAME}{_GAP}\.{_GAP}){{0,2}}({_NAME}))",
+    re.IGNORECASE | re.DOTALL,
 )
 _UPSERT = re.compile(r"\bDO\s+UPDATE\b", re.IGNORECASE)
 _SOURCE = "concat(' ', prosrc, pg_get_function_sqlbody(pg_proc.oid))"
 _FUNCTIONS = f"""SELECT lower(proname), string_agg({_SOURCE}, ';') FROM pg_proc
-    WHERE provolatile = 'v' AND oid >= 16384 AND lower(proname) = ANY(?::text[]) GROUP BY 1"""
+    WHERE oid >= 16384 AND lower(proname) = ANY(?::text[]) AND (provolatile = 'v' OR {_SOURCE} ILIKE '%setval%')
+    GROUP BY 1"""
+"""The server keeps a stable function from writing rows, but not from calling `setval`."""
 _ANY_SETVAL = f"""SELECT (?::text[])[1], proname FROM pg_proc
     WHERE oid >= 16384 AND NOT starts_with(proname, 'signoff_') AND {_SOURCE} ILIKE '%setval%' LIMIT 1"""
 """Few databases have such a function, and this look costs far less than `_TRIGGERS`."""
@@ -47,6 +52,9 @@ WITH RECURSIVE asked AS (SELECT unnest(?::text[]) AS name), written (name, relat
 ), fired AS (
     SELECT name, tgfoid, tgtype & events = 4 AS on_insert, tgqual IS NOT NULL AS has_condition
     FROM written JOIN pg_trigger ON tgrelid = relation WHERE tgtype & events > 0 AND tgenabled != 'D'
+    UNION ALL SELECT name, refobjid, true, false FROM written JOIN pg_attrdef ON adrelid = relation
+    JOIN pg_depend ON (classid, objid, refclassid) = ('pg_attrdef'::regclass, pg_attrdef.oid, 'pg_proc'::regclass)
+    WHERE events & 4 > 0
 ) SELECT name, string_agg({_SOURCE}, ';') FROM fired JOIN pg_proc ON oid = tgfoid
 WHERE oid >= 16384 AND NOT starts_with(proname, 'signoff_')
     AND NOT (on_insert AND (has_condition OR prosrc ~* '[[:<:]](if|where|max|greatest)[[:>:]]|setval[^;]*new[.]'))

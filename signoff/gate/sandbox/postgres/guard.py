@@ -28,7 +28,7 @@ _SAVEPOINT = re.compile(r"(SAVEPOINT|RELEASE|ROLLBACK\s+TO)\b", re.IGNORECASE)
 _TRANSACTION = re.compile(r"(BEGIN|START|COMMIT|END|ROLLBACK|ABORT|PREPARE\s+TRANSACTION)\b", re.IGNORECASE)
 _OUR_SETTINGS = re.compile(r"signoff\W*\.\W*tool|session_replication_role|transaction_read_only", re.IGNORECASE)
 _OUR_LOG = re.compile(r"\bsignoff_log\b", re.IGNORECASE)
-SETVAL = re.compile(r"\bsetval\s*\(", re.IGNORECASE)
+SETVAL = re.compile(r'\bsetval"?\s*\(', re.IGNORECASE)
 _INTERRUPT_SECONDS = 0.02
 _FATAL_CLASSES = ("08", "40", "53", "55P03", "57P", "58", "XX")
 """A lost connection, a conflict, a full disk or memory, a lock that stayed taken, a shutdown, an I/O error."""
@@ -103,9 +103,12 @@ class PostgresGuard:
             if not self._interrupted:  # or the cancellation may still be on its way, and would abort a later statement
                 with suppress(psycopg.Error):
                     # A rollback takes the tool's settings back, and before a commit `end_call` has reset them.
+                    # A commit also keeps a cursor that a function has declared WITH HOLD, and its LISTEN.
                     ended = self._connection.pgconn.transaction_status == TransactionStatus.IDLE
                     size = "pg_relation_size('pg_temp.signoff_log')" if self.writable else "NULL"
-                    last = f"{'' if ended else 'ROLLBACK;'} SELECT {size}, pg_advisory_unlock_all()"
+                    last = (
+                        f"{'CLOSE ALL; UNLISTEN *' if ended else 'ROLLBACK'}; SELECT {size}, pg_advisory_unlock_all()"
+                    )
                     [(log_bytes, _)] = self.sql.execute(last).set_result(-1)
                     self._connection.log_bytes = log_bytes or self._connection.log_bytes
                     self._connection.prepare_threshold, reusable = self._threshold, True

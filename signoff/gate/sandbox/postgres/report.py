@@ -97,6 +97,7 @@ DECLARE
 BEGIN
     SET CONSTRAINTS ALL IMMEDIATE;
     watched := current_setting('signoff.tool') != '';
+    RESET SESSION AUTHORIZATION;  -- RESET ALL leaves it alone
     EXECUTE resetting;
     RETURN pg_temp.signoff_report(watched);
 END $$;

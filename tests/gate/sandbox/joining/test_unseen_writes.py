@@ -30,7 +30,11 @@ def test_a_function_that_turns_triggers_off_is_previewed_all_the_same(app, earli
 def test_a_trial_cannot_set_a_sequence_through_functions(app):
     app.sql("CREATE FUNCTION restart() RETURNS bigint RETURN setval('orders_id_seq', 1)")
     app.sql("CREATE PROCEDURE new_year() LANGUAGE sql AS 'SELECT restart()'")
-    assert "setval" in app.failure(running("CALL new_year()"))
+    app.sql("CREATE FUNCTION first() RETURNS bigint STABLE RETURN setval('orders_id_seq', 1)")
+    app.sql("CREATE TABLE years (opening bigint DEFAULT restart())")
+    for statement in ("CALL new_year()", "SELECT first()", "INSERT INTO years DEFAULT VALUES"):
+        assert "setval" in app.failure(running(statement))
+    assert "sequence" in app.failure(running("""SELECT "setval"('orders_id_seq', 1)"""))
     assert app.rows("SELECT last_value FROM orders_id_seq") == [(8,)]
 
 
@@ -40,7 +44,11 @@ def test_nor_through_a_trigger_that_it_would_fire(app):
     app.sql("CREATE FUNCTION restart() RETURNS bigint RETURN setval('orders_id_seq', 1)")
     app.sql("CREATE FUNCTION gone() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM restart(); RETURN NULL; END'")
     app.sql("CREATE TRIGGER gone AFTER DELETE ON lines FOR EACH ROW EXECUTE FUNCTION gone()")
-    for statement in ('DELETE FROM public."lines"', "WITH a AS (DELETE FROM orders) SELECT 1"):
+    for statement in (
+        'DELETE FROM public . "lines"',
+        'DELETE -- all\nFROM/* of */"lines"',
+        "WITH a AS (DELETE FROM orders) SELECT 1",
+    ):
         assert "setval" in app.failure(running(statement))
     assert app.rows("SELECT last_value FROM orders_id_seq") == [(8,)]
     app.ask(running("UPDATE lines SET order_id = 8"))
