@@ -92,9 +92,8 @@ def test_postgres_own_ways_out_are_refused(bench):
     assert len(bench.changes("SET LOCAL ROLE pg_write_all_data", "DELETE FROM orders")) == 2
 
 
+@only_postgres
 def test_a_commit_leaves_no_user_cursor_or_channel_on_the_connection(bench):
-    if bench.on_sqlite:
-        pytest.skip("only PostgreSQL has these")
     bench.sql("""CREATE FUNCTION linger() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
         EXECUTE 'DECLARE kept CURSOR WITH HOLD FOR TABLE orders'; LISTEN news;
         PERFORM set_config('session_authorization', 'pg_monitor', false); END $$""")

@@ -20,7 +20,8 @@ from signoff.persistence.database import Database
 
 _CALLED = re.compile(r'\b(\w++)"?\s*\(')
 _NAME = r'(?:\w++|"[^"]++")'
-_GAP = r"(?:\s|--[^\n]{0,500}+|/\*.{0,500}?\*/)*+"
+_GAP = r"(?:\s++|--[^\n]{0,500}+|/\*.{0,500}?\*/){0,20}+"
+"""Spaces and comments. The bounds keep the search linear."""
 _WRITTEN = re.compile(
     rf"\b(INSERT|UPDATE|DELETE|MERGE)\b{_GAP}(?:(?:INTO|FROM)\b{_GAP})?(?:ONLY\b{_GAP})?"
     rf"(?=(?:{_NAME}{_GAP}\.{_GAP}){{0,2}}({_NAME}))",

@@ -106,9 +106,8 @@ class PostgresGuard:
                     # A commit also keeps a cursor that a function has declared WITH HOLD, and its LISTEN.
                     ended = self._connection.pgconn.transaction_status == TransactionStatus.IDLE
                     size = "pg_relation_size('pg_temp.signoff_log')" if self.writable else "NULL"
-                    last = (
-                        f"{'CLOSE ALL; UNLISTEN *' if ended else 'ROLLBACK'}; SELECT {size}, pg_advisory_unlock_all()"
-                    )
+                    clearing = "CLOSE ALL; UNLISTEN *" if ended else "ROLLBACK"
+                    last = f"{clearing}; SELECT {size}, pg_advisory_unlock_all()"
                     [(log_bytes, _)] = self.sql.execute(last).set_result(-1)
                     self._connection.log_bytes = log_bytes or self._connection.log_bytes
                     self._connection.prepare_threshold, reusable = self._threshold, True
