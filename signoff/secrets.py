@@ -38,6 +38,7 @@ _FLAG_WORDS = {"is", "has", "must", "needs", "requires", "require", "use", "uses
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{"\dtfn-])')
 _JSON_KEY = re.compile(r'"([^"]*+)"\s*+:')
 _JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+"?)(\s*:\s*)?', re.DOTALL)
+_SOUND_START = re.compile(r'^"((?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)')
 _JSON_VALUE = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _NOTHING_TO_HIDE = ("null", "true", "false", '""', "[]", "{}")
 
@@ -50,7 +51,8 @@ _KEY_DETAIL = re.compile(r"\b(Key \(([^\n]{1,500}?)\)=\()(?s:.*)")
 _BY_SHAPE = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]+(?=@)|(\b(?i:Bearer) )[\w.~+/=-]{8,}|\bsk-[\w*.-]{4,}")
 _NAME_IN_TEXT = re.compile(r"""(?<![\w-])([\w-]++)(=|\\?["'] ?[:=] ?| = (?=["'])|: )""")
 _VALUE_IN_TEXT = re.compile(r"""(b?(\\?["']))(?:(?!\2)(?:\\.|.))*+|(?:(?:Basic|Bearer|Token) )?[^\s&'"]+""")
-_URL_PASSWORD = re.compile(r"""(://[^\s/:@"']{0,200}:)([^\s/?#"'<>\\]{1,500})(?=@)""")
+URL_PASSWORD = re.compile(r"""(:\\*/\\*/[^\s/:"']*:)(?![0-9]{1,5}[?#\\])([^\s/"'<>]+)(?=@)""")
+"""JSON may escape the slashes, a user may be a mail address, and a port is no password. PostgreSQL runs this too."""
 _NAMING = ("key", "name", "field", "column", "setting", "option", "attribute")
 _ENV_REFERENCE = re.compile(r"\s*env:\s*[A-Za-z_]\w*\s*")
 
@@ -78,7 +80,7 @@ def names_and_values(columns: list[str]) -> tuple[list[str], list[str]]:
 
 
 def hide_url_passwords(text: str, mask: Callable[[str], str] = lambda _: MASK) -> str:
-    return _URL_PASSWORD.sub(lambda found: found[1] + mask(found[2]), text) if "://" in text else text
+    return URL_PASSWORD.sub(lambda found: found[1] + mask(found[2]), text) if "@" in text else text
 
 
 def is_level_table(table: str) -> bool:
@@ -239,8 +241,8 @@ def _is_filled(value: Any) -> bool:
 def _unquoted(string: str) -> str:
     try:
         return str(_JSON_VALUE.decode(string)) if "\\" in string else string[1:-1]
-    except ValueError:
-        return string
+    except ValueError:  # it is broken or cut short, and what comes before that may still hold a secret
+        return str(_JSON_VALUE.decode(f'"{"".join(_SOUND_START.findall(string)[:1])}"'))
 
 
 def _end_of_value(text: str, start: int) -> int:
