@@ -10,7 +10,7 @@ a text that is neither JSON nor a URL equals no cell that holds either, so the a
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from signoff import limits
@@ -19,6 +19,9 @@ from signoff.toolkits.sql.results import CUT
 from signoff.toolkits.sql.rules import StatementError
 
 _JSON_OR_URL = re.compile(r"""[{\\]|'\s*\[|://""")
+_HEX_OF_JSON = re.compile(r"\\x([57]b(?:[0-9a-f]{2})*+)(?=[0-9a-f]?\Z)")
+"""Bytes that start with a bracket or a brace, as a result shows them."""
+_READS_JSON = re.compile(r"->|#>|json|\[\s*'", re.IGNORECASE)
 
 
 class NamedValues(NamedTuple):
@@ -42,6 +45,12 @@ def is_plain_text(sql: str) -> bool:
     return _JSON_OR_URL.search(sql) is None
 
 
+def picks_secret_key(expression: str, secrets: Secrets) -> bool:
+    """Whether a generated column's SQL takes a secret out of JSON, as `settings ->> 'api_key'` does."""
+    strings = expression.split("'")[1::2] if _READS_JSON.search(expression) else []
+    return any(secrets.has_key(word) for string in strings for word in re.findall(r"[\w-]+", string))
+
+
 def mask_named(rows: list[list[Any]], positions: Collection[int], secret: list[NamedValues]) -> None:
     """A result need not have the names beside its values, so a secret is known by its value."""
     for row in rows:
@@ -50,23 +59,33 @@ def mask_named(rows: list[list[Any]], positions: Collection[int], secret: list[N
                 row[position] = MASK
 
 
-def mask_inside(rows: list[list[Any]], secrets: Secrets) -> Any:
-    """A result's rows without the values of secret JSON keys and the passwords of URLs."""
-    return _in_texts(secrets.hide_value(rows), _hide_passwords)
-
-
-def _hide_passwords(text: str) -> str:
-    if text.endswith(CUT):  # perhaps in the middle of a password
-        return hide_url_passwords(text.removesuffix(CUT) + "@").removesuffix("@") + CUT
-    return hide_url_passwords(text)
-
-
-def _in_texts(value: Any, change: Callable[[str], str]) -> Any:
+def mask_inside(value: Any, secrets: Secrets) -> Any:
+    """A result's rows, or a part of them, without the values of secret JSON keys and the passwords of URLs."""
     if isinstance(value, list):
-        return [_in_texts(item, change) if isinstance(item, str | list | dict) else item for item in value]
+        return [mask_inside(item, secrets) if isinstance(item, str | list | dict) else item for item in value]
     if isinstance(value, dict):
-        return {key: _in_texts(item, change) for key, item in value.items()}
-    return change(value) if isinstance(value, str) else value
+        value = value | secrets.hide_value({key: item for key, item in value.items() if secrets.has_key(key)})
+        return {hide_url_passwords(key): mask_inside(item, secrets) for key, item in value.items()}
+    return _masked(value, secrets) if isinstance(value, str) else value
+
+
+def holds_secret(cell: str | bytes, secrets: Secrets, *, is_cut: bool = False) -> bool:
+    """Bytes count as text, since some libraries write their JSON so."""
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else cell
+    return _hidden(text, secrets, is_cut=is_cut) != text
+
+
+def _hidden(text: str, secrets: Secrets, *, is_cut: bool) -> str:
+    if is_cut:  # perhaps in the middle of a password
+        return secrets.hide_json(hide_url_passwords(f"{text}@").removesuffix("@"))
+    return hide_url_passwords(secrets.hide_json(text))
+
+
+def _masked(cell: str, secrets: Secrets) -> str:
+    text, is_cut = cell.removesuffix(CUT), cell.endswith(CUT)
+    if found := _HEX_OF_JSON.match(text):
+        return MASK if holds_secret(bytes.fromhex(found[1]), secrets, is_cut=is_cut) else cell
+    return _hidden(text, secrets, is_cut=is_cut) + cell[len(text) :]
 
 
 def secret_inside(column: str) -> StatementError:
@@ -75,6 +94,10 @@ def secret_inside(column: str) -> StatementError:
 
 def secret_named(column: str) -> StatementError:
     return _used(f"{column} holds a value that is secret by the name in its row")
+
+
+def secret_renamed(column: str) -> StatementError:
+    return StatementError(f"{column} cannot be changed, since in some rows it marks the value as a secret.")
 
 
 def _used(why: str) -> StatementError:

@@ -1,8 +1,13 @@
 """Secrets that a column's own name does not give away: keys in JSON, fields, URLs, named values and foreign keys."""
 
+import json
+
 import pytest
 
 from signoff import limits
+from signoff.secrets import USUAL
+from signoff.toolkits.sql.contents import mask_inside
+from signoff.toolkits.sql.results import CUT
 
 M = "***"
 
@@ -120,6 +125,60 @@ def test_a_cell_that_is_cut_inside_a_password_shows_none_of_it(client, monkeypat
     assert client.rows("SELECT note FROM users WHERE id = 1") == [["postgres://app:*** [cut]"]]
 
 
+def test_nor_does_one_that_is_cut_anywhere_in_json_inside_json():
+    inner = json.dumps({"é": 1, "token": "hush", "dsn": "redis://:hush@db", "more": json.dumps({"secret": "hush"})})
+    cell = json.dumps({"config": inner})
+    for text in (cell, f"\\x{cell.encode().hex()}"):
+        for length in range(len(text)):
+            shown = mask_inside(text[:length] + CUT, USUAL)
+            assert "hu" not in shown and b"hu".hex() not in shown
+            assert shown == M or shown.endswith(CUT)
+
+
+def test_urls_as_apps_really_store_them(client):
+    urls = (
+        "smtp://mei@example.com:hush@smtp.example.com",
+        "postgres://app:hush#1?@db/shop",
+        f"https://aws:{'hush' * 200}@example.com",
+        r'{"dsn": "mysql:\/\/app:hush\u00e4@db"}',
+        '{"redis://app:hush@db": 1}',
+    )
+    client.script("CREATE TABLE links (a text, b json); INSERT INTO links VALUES ('', NULL)")
+    for url in urls:
+        column = "b" if url.startswith("{") else "a"
+        client.script(f"UPDATE links SET {column} = '{url}'")
+        assert M in str(client.rows(f"SELECT {column} FROM links"))
+        assert "URL" in client.error("query_sql", f"SELECT substr(CAST({column} AS text), 18) FROM links"), url
+    client.script("UPDATE links SET a = 'http://db:8080?to=mei@example.com'")
+    assert client.rows("SELECT substr(a, 11) FROM links") == [["8080?to=mei@example.com"]]
+
+
+def test_json_that_is_stored_as_bytes(client):
+    kind, literal = ("bytea", "'\\x{}'") if client.is_postgres else ("blob", "x'{}'")
+    secret, harmless = (literal.format(data.hex()) for data in (b'{"token": "hush"}', b"{}"))
+    client.script(f"CREATE TABLE caches (a {kind}, b {kind}); INSERT INTO caches VALUES ({secret}, {harmless})")
+    assert client.rows(f"SELECT a, b, length(b) FROM caches WHERE b = {harmless}") == [[M, "\\x7b7d", 2]]
+    assert "key that is secret" in client.error("query_sql", "SELECT substr(a, 9) FROM caches")
+
+
+def test_a_column_that_is_generated_from_a_secret_key_is_secret(client):
+    client.script("""CREATE TABLE apps (s json, k text GENERATED ALWAYS AS (s ->> 'api_key') STORED,
+        t text GENERATED ALWAYS AS (s ->> 'theme') STORED);
+        INSERT INTO apps (s) VALUES ('{"api_key": "hush", "theme": "dark"}')""")
+    assert client.rows("SELECT k, t FROM apps") == [[M, "dark"]]
+
+
+def test_a_full_text_table_cannot_be_searched_while_it_holds_a_secret(on_sqlite):
+    on_sqlite.script("""CREATE VIRTUAL TABLE docs USING fts5(body); INSERT INTO docs VALUES ('redis://app:hush@db');
+        CREATE VIRTUAL TABLE words USING fts4(body, content=''); INSERT INTO words (docid, body) VALUES (4, 'a')""")
+    queries = ("SELECT highlight(docs, 0, ' ', ' ') FROM docs('app')", "SELECT count(*) FROM docs('hu*')")
+    for sql in queries:
+        assert "holds a secret" in on_sqlite.error("query_sql", sql), sql
+    on_sqlite.script("UPDATE docs SET body = 'app'")
+    assert [*map(on_sqlite.rows, queries)] == [[[" app "]], [[0]]]
+    assert on_sqlite.rows("SELECT docid FROM words WHERE words MATCH 'a'") == [[4]]
+
+
 @pytest.fixture
 def settings(client):
     client.script(f"""CREATE TABLE settings (key text PRIMARY KEY, value text); CREATE TABLE pairs (a text, b text);
@@ -155,6 +214,26 @@ def test_such_a_value_cannot_be_used_until_no_row_names_a_secret(settings):
         assert "name in its row" in settings.error("execute_sql", sql), sql
     settings.script("DELETE FROM settings WHERE key != 'theme'")
     assert [settings.rows(sql) for sql in queries] == [[["DARK"]], [], [["theme"]], [], [["dark"]]]
+
+
+def test_such_a_value_can_be_replaced_but_not_renamed(settings):
+    upsert = "INSERT INTO settings VALUES ('{}', 'light') ON CONFLICT (key) DO UPDATE SET {}"
+    renames = ["UPDATE settings SET key = 'a' WHERE key = 'api_key'", upsert.format("api_key", "key = 'a'")]
+    if settings.is_postgres:
+        settings.script("CREATE VIEW names AS SELECT key AS k FROM settings")
+        renames.append("UPDATE names SET k = 'a' WHERE k = 'api_key'")
+    for sql in renames:
+        assert "settings.key cannot be changed" in settings.error("execute_sql", sql), sql
+    assert settings.write(upsert.format("theme", "value = excluded.value")) == {"rows_changed": 1}
+    settings.script("DELETE FROM settings WHERE key != 'theme'")
+    assert settings.write("UPDATE settings SET key = 'look'") == {"rows_changed": 1}
+
+
+def test_a_materialized_view_keeps_its_older_values_secret(on_postgres):
+    on_postgres.script("""CREATE TABLE settings AS SELECT 'api_key' AS key, 'hush' AS value;
+        CREATE MATERIALIZED VIEW earlier AS TABLE settings; DELETE FROM settings""")
+    assert on_postgres.rows("SELECT * FROM earlier") == [["api_key", M]]
+    assert "name in its row" in on_postgres.error("query_sql", "SELECT upper(value) FROM earlier")
 
 
 def test_fields_of_composite_values_on_postgres(on_postgres):

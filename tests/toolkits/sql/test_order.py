@@ -44,10 +44,13 @@ def test_nor_does_a_key_that_is_secret_on_sqlite(on_sqlite):
 
 def test_a_statement_that_would_get_the_order_all_the_same_is_refused_on_sqlite(on_sqlite):
     on_sqlite.script("CREATE INDEX by_team ON users (team, pin)")
-    for sql in ("SELECT id FROM main.users", "SELECT name FROM users INDEXED BY users_pin", "SELECT rowid FROM users"):
+    for sql in (
+        *("SELECT id FROM main.users", "SELECT id FROM 'main' /**/ . users", "SELECT rowid FROM users"),
+        *("SELECT name FROM users INDEXED BY users_pin", "SELECT name FROM users INDEXED/**/BY users_pin"),
+    ):
         assert "in the order of" in on_sqlite.error("query_sql", sql), sql
     assert "in the order of" in on_sqlite.error("execute_sql", "UPDATE users SET note = 1 WHERE team = 1 RETURNING id")
-    assert on_sqlite.write("UPDATE users SET note = 'a' WHERE team = 1") == {"rows_changed": 2}
+    assert on_sqlite.write("UPDATE users SET note = 'main' WHERE team = 1") == {"rows_changed": 2}
 
 
 def test_no_join_gives_the_order_on_sqlite_and_each_has_its_true_rows(on_sqlite):

@@ -20,7 +20,7 @@ from signoff.toolkits.sql.rules import secret_used
 SecretColumns = dict[int, str]
 """The name of each secret by its position, which counts from 1."""
 
-SELECT = "1"
+SELECT, _INSERT = "1", "3"
 _TABLE, _SUBQUERY, _JOIN, _WITH_QUERY = "0", "1", "2", "6"
 _EXISTS = "0"
 _FOLLOWED = ("cteList", "rtable", "targetList")
@@ -57,8 +57,12 @@ class Lineage:
     def on_use(self, name: str) -> None:
         raise secret_used(name)
 
-    def on_assignment(self, name: str) -> None:
+    def on_assignment(self, name: str, *, is_new_row: bool) -> None:
         raise secret_used(name)
+
+    def of_excluded(self, oid: int) -> SecretColumns:
+        """For the row that ON CONFLICT has turned away. A default may have put a secret in it."""
+        return self.of_relation(oid)
 
     def of_statement(self, query: Node) -> SecretColumns:
         return self._of_query(query, [], None)
@@ -98,11 +102,11 @@ class Lineage:
     def _check_assignments(self, query: Node, levels: list[Level]) -> None:
         self.search(query["targetList"], levels)
         secret = self._of_source(int(query["resultRelation"]), levels)
-        lists = [query["targetList"], (query["onConflict"] or {}).get("onConflictSet")]
-        lists += [action["targetList"] for action in query.get("mergeActionList") or ()]
-        for target in (target for each in lists for target in each or ()):
-            if name := secret.get(int(target["resno"])):
-                self.on_assignment(name)
+        lists = [(each["targetList"], each["commandType"]) for each in (query, *(query.get("mergeActionList") or ()))]
+        for targets, command in [*lists, ((query["onConflict"] or {}).get("onConflictSet"), None)]:
+            for target in targets or ():
+                if name := secret.get(int(target["resno"])):
+                    self.on_assignment(name, is_new_row=command == _INSERT)
 
     def _of_source(self, number: int, levels: list[Level]) -> SecretColumns:
         level = levels[-1]
@@ -112,7 +116,8 @@ class Lineage:
         kind, followed = source["rtekind"], None
         secret: SecretColumns = {}
         if kind == _TABLE:
-            secret = self.of_relation(int(source["relid"]))
+            is_excluded = (level.query["onConflict"] or {}).get("exclRelIndex") == str(number)
+            secret = (self.of_excluded if is_excluded else self.of_relation)(int(source["relid"]))
         elif kind == _SUBQUERY:
             secret = self._of_query(source[followed := "subquery"], levels, level.view)
         elif kind == _JOIN:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from signoff.persistence.database import Sql
 from signoff.persistence.parts import OUR_TABLES
 from signoff.secrets import Secrets, names_and_values
+from signoff.toolkits.sql.contents import picks_secret_key
 from signoff.toolkits.sql.postgres.order import indexes_sorted_by
 from signoff.toolkits.sql.postgres.trees import Node, nodes_in, read_tree
 from signoff.toolkits.sql.rules import is_secret_column, out_of_reach
@@ -24,8 +25,8 @@ SELECT c.relname, {WITHIN_REACH}, c.relhasrules
 FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
 WHERE c.oid = ANY(ARRAY(TABLE below UNION TABLE above)) ORDER BY c.oid != (TABLE given)"""
 _COLUMNS = """
-SELECT attnum, attname, CASE WHEN attgenerated != '' THEN adbin::text END
-FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+SELECT attnum, attname, adbin::text, pg_get_expr(adbin, adrelid)
+FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) AND attgenerated != ''
 WHERE attrelid = ?::oid AND attnum > 0 AND NOT attisdropped"""
 # Each column with every column that it refers to, through any number of foreign keys.
 _REFERENCES = """
@@ -54,15 +55,15 @@ def read_relation(sql: Sql, secrets: Secrets, oid: int) -> Relation:
         if not within_reach or name.lower() in OUR_TABLES:
             raise out_of_reach(name)
     columns = sql.execute(_COLUMNS, (oid,)).fetchall()
-    secret = {n for n, column, _ in columns if any(is_secret_column(secrets, name, column) for name, *_ in family)}
+    secret = {n for n, column, *_ in columns if any(is_secret_column(secrets, name, column) for name, *_ in family)}
     secret |= {own for own, *target in sql.execute(_REFERENCES, (oid,)) if is_secret_column(secrets, *target)}
-    for number, _, expression in columns:
+    for number, _, expression, text in columns:
         used = {int(node["varattno"]) for node in nodes_in(expression and read_tree(expression)) if node[""] == "VAR"}
-        if used & secret:
+        if used & secret or picks_secret_key(text or "", secrets):
             secret.add(number)
-    names = {number: f"{family[0][0]}.{column}" for number, column, _ in columns if number in secret}
-    values = names_and_values([column for _, column, _ in columns])[1]
-    sorting = indexes_sorted_by(sql, oid, [column for n, column, _ in columns if n in secret or column in values])
+    names = {number: f"{family[0][0]}.{column}" for number, column, *_ in columns if number in secret}
+    values = names_and_values([column for _, column, *_ in columns])[1]
+    sorting = indexes_sorted_by(sql, oid, [column for n, column, *_ in columns if n in secret or column in values])
     return Relation(names, view_of(sql, oid) if family[0][2] else None, sorting)
 
 

@@ -65,7 +65,7 @@ def run(connection: Borrower, ctx: ToolContext, sql: str, *, write: bool) -> Jso
         checked = _checked(connection, ctx, sql, write)
         if not write:  # the gate stops a write at the tool's timeout, but only abandons a read
             connection.execute(f"SELECT set_config('statement_timeout', '{limits.MAX_SQL_SECONDS}s', true)")
-        check_contents(connection, ctx.secrets, checked.uses.computed)
+        check_contents(connection, ctx.secrets, checked.uses)
         only_counts = write and not checked.columns
         statement = sql if only_counts else _limited(checked, write)
         avoid_indexes(connection, statement, checked.sorting)
@@ -73,13 +73,13 @@ def run(connection: Borrower, ctx: ToolContext, sql: str, *, write: bool) -> Jso
             return {"rows_changed": connection.execute(statement).rowcount}
         rows = connection.execute(statement).fetchall()
         shown = functools.partial(_cell, chars=cell_chars(len(checked.columns)))
-        secret = [named_values(connection, ctx.secrets, each, shown) for each in set(checked.uses.values.values())]
+        secret = [named_values(connection, ctx.secrets, each, shown) for each in checked.uses.values]
     except psycopg.Error as error:
         if error is connection.lender.fatal or error.sqlstate is None:
             raise
         raise _explained(error, write) from None
     result = page(checked.columns, ([cell and loads_exact(cell) for cell in row[1:]] for row in rows), checked.masked)
-    mask_named(result["rows"], checked.uses.values, secret)
+    mask_named(result["rows"], checked.uses.positions, secret)
     return {"rows_changed": rows[0][0] if rows else 0} | result if write else result
 
 

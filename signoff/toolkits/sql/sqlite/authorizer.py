@@ -50,8 +50,9 @@ class Authorizer:
         self.columns: set[tuple[str, str]] = set()
         """The tables and columns that the statement reads or sets."""
         self.read: set[tuple[str, str]] = set()
+        self.updated: set[tuple[str, str]] = set()
         self.secret: set[tuple[str, str]] = set()
-        """Those of them that SQLite is to read as NULL."""
+        """Those of the columns that SQLite is to read as NULL."""
         self._write = write
         self._text = f"{fold(statement)}\n{catalogue.view_definitions}" if write else ""
         self._triggers: dict[str, bool] = {}
@@ -62,6 +63,8 @@ class Authorizer:
         subject, detail = first or "", second or ""
         if action in (sqlite3.SQLITE_READ, sqlite3.SQLITE_UPDATE):
             self.columns.add((subject, detail))
+        if action == sqlite3.SQLITE_UPDATE:
+            self.updated.add((subject, detail))
         if action == sqlite3.SQLITE_READ:
             self.read.add((subject, detail))
             return sqlite3.SQLITE_IGNORE if (subject, detail) in self.secret else sqlite3.SQLITE_OK

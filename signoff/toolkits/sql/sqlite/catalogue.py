@@ -12,6 +12,7 @@ from signoff.gate.sandbox.borrower import Borrower
 from signoff.persistence.database import Sql
 from signoff.persistence.parts import OUR_TABLES
 from signoff.secrets import Secrets, names_and_values
+from signoff.toolkits.sql.contents import picks_secret_key
 from signoff.toolkits.sql.results import Column, Description
 from signoff.toolkits.sql.rules import StatementError, is_secret_column
 
@@ -103,10 +104,10 @@ class Catalogue:
             references = self.sql.execute(_REFERENCES, (table,)).fetchall() if has_keys else []
             secret |= {fold(own) for own, *target in references if is_secret_column(self.secrets, *target)}
             generated = {fold(column.name) for column in columns if column.hidden in (VIRTUAL_COLUMN, STORED_COLUMN)}
-            if secret and generated:
+            if generated and (secret or picks_secret_key(self.entries[name].definition, self.secrets)):
                 from signoff.toolkits.sql.sqlite.lineage import generated_from
 
-                secret |= generated_from(secret, generated, self.entries[name].definition)
+                secret |= generated_from(secret, generated, self.entries[name].definition, self.secrets)
             if fold(self.rowid_column(table) or "") in secret:
                 secret |= {"rowid", "oid", "_rowid_"}
             self._secret[name] = secret

@@ -13,12 +13,21 @@ from typing import Any
 from signoff import limits
 from signoff.encoding import dumps
 from signoff.persistence.statements import QUOTED, quote
-from signoff.secrets import hide_url_passwords, names_and_values
-from signoff.toolkits.sql.contents import NamedValues, is_plain_text, secret_inside, secret_named
+from signoff.secrets import names_and_values
+from signoff.toolkits.sql.contents import (
+    NamedValues,
+    holds_secret,
+    is_plain_text,
+    secret_inside,
+    secret_named,
+    secret_renamed,
+)
 from signoff.toolkits.sql.rules import StatementError
 from signoff.toolkits.sql.sqlite.catalogue import Catalogue, Place, fold
 
-_MAY_HOLD = "typeof({0}) = 'text' AND (instr({0}, '\"') OR instr({0}, '://') AND instr({0}, '@'))"
+_MAY_HOLD = """CASE typeof({0}) WHEN 'text' THEN instr({0}, '"') OR instr({0}, '://') AND instr({0}, '@')
+    WHEN 'blob' THEN substr({0}, 1, 1) IN (x'7b', x'5b') END"""
+_INDEX_WITH_TEXT = re.compile(r"""[^(]+ USING\s+fts(?!.*\bcontent\s*=\s*(''|""))""", re.IGNORECASE | re.DOTALL)
 _BEYOND_ONE_SELECT = re.compile(r"(?<![a-z_])(select|with|values)(?![a-z0-9_])|--|/\*")
 _NAME = r'(?:\w++|"[^"]*+")'
 _STRING = r"'(?:[^']|'')*+'"
@@ -84,6 +93,22 @@ class Contents:
             raise secret_named(".".join(places[0]))
         return places, positions
 
+    def check_names(self, updated: Iterable[Place]) -> None:
+        """Refuse to rename a value that may be a secret, since the next query could then read it."""
+        for table, column in sorted(updated):
+            is_name = self._is_table(table) and column in self._naming_columns(table)
+            if is_name and self._catalogue.value_columns(table) and self._secret_names(table):
+                raise secret_renamed(f"{table}.{column}")
+
+    def check_search_indexes(self, tables: Iterable[str]) -> None:
+        """Refuse a full-text table with a secret in its text. `MATCH` and `snippet` use columns without naming them."""
+        for table in sorted(tables):
+            entry = self._catalogue.entries.get(fold(table))
+            if entry and entry.kind == "virtual" and _INDEX_WITH_TEXT.match(entry.definition):
+                for column in self._catalogue.columns(table):
+                    if not column.hidden and self._holds_secret(table, column.name):
+                        raise StatementError(f"{table} is out of reach, since {column.name} holds a secret.")
+
     def holds_named_secret(self, table: str, column: str) -> bool:
         is_value = self._is_table(table) and column in self._catalogue.value_columns(table)
         return is_value and bool(self._secret_names(table))
@@ -122,7 +147,7 @@ class Contents:
     def _holds_secret(self, table: str, column: str) -> bool:
         query = f"SELECT {quote(column)} FROM main.{quote(table)} WHERE {_MAY_HOLD.format(quote(column))}"
         with closing(self._sql.execute(query)) as values:  # type: ignore[type-var]
-            return any(hide_url_passwords(self._catalogue.secrets.hide_json(value)) != value for (value,) in values)
+            return any(holds_secret(value, self._catalogue.secrets) for (value,) in values)
 
     def _selected(self, statement: str, places: list[Place]) -> set[int] | None:
         """The positions of these columns in the result, or `None` unless the statement only selects them.

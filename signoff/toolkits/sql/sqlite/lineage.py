@@ -14,7 +14,9 @@ from sqlglot.optimizer.scope import Scope, traverse_scope
 from sqlglot.schema import MappingSchema
 
 from signoff.persistence.statements import quote
+from signoff.secrets import Secrets
 from signoff.toolkits.sql import rules
+from signoff.toolkits.sql.contents import picks_secret_key
 from signoff.toolkits.sql.rules import StatementError
 from signoff.toolkits.sql.sqlite.catalogue import Catalogue, fold
 
@@ -71,14 +73,14 @@ def inserted_columns(statement: str) -> set[str] | None:
     return {fold(column.name) for column in named} if named or insert.args.get("default") else None
 
 
-def generated_from(secret: set[str], generated: set[str], definition: str) -> set[str]:
+def generated_from(secret: set[str], generated: set[str], definition: str, secrets: Secrets) -> set[str]:
     """Those of a table's generated columns that depend on a secret. If the definition is unclear, all of them."""
     try:
-        columns = _parse(definition).find_all(exp.ColumnDef)
+        columns = list(_parse(definition).find_all(exp.ColumnDef))
         uses = {fold(column.name): {fold(used.name) for used in column.find_all(exp.Column)} for column in columns}
     except StatementError:
         return generated
-    found: set[str] = set()
+    found = generated & {fold(column.name) for column in columns if picks_secret_key(column.sql("sqlite"), secrets)}
     while more := {name for name in generated - found if not uses.get(name) or uses[name] & (secret | found)}:
         found |= more
     return found

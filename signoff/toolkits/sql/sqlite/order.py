@@ -21,6 +21,8 @@ from signoff.toolkits.sql.sqlite.plan import Instruction, btree_steps
 
 _STARTS = {"Rewind", "Last", "SeekGE", "SeekGT", "SeekLE", "SeekLT"}
 _LEADING_WITH = re.compile(rf"{BLANK}WITH\b(?:\s+RECURSIVE\b)?", re.IGNORECASE | re.DOTALL)
+_NAMES_THE_STORED = re.compile(r"""(?<![a-z_])(?:main["'`\]]?\s*+(?:\.|--|/\*)|indexed\s*+(?:by|--|/\*))""")
+"""`main.users` or `INDEXED BY`, perhaps with a comment inside, but not `branch = 'main'`."""
 _VIEW_QUERY = re.compile(rf"(?:{QUOTED}|(?!AS\b)\w++|\W)*+AS\b(?P<query>.*)", re.IGNORECASE | re.DOTALL)
 
 
@@ -59,8 +61,8 @@ def in_harmless_order(
     searched = {step.table for step in steps if step.instruction.opcode.startswith("Seek")}
     leading = _LEADING_WITH.match(statement)
     # These would get past a stand-in, or give a name in a view another meaning.
-    ways_round = ["main", "indexed", "rowid", "_rowid_", *(["returning", "limit"] if target in scanned else [])]
-    if any(may_name(text, word) for word in ways_round) or (leading and views):
+    ways_round = ["rowid", "_rowid_", *(["returning", "limit"] if target in scanned else [])]
+    if _NAMES_THE_STORED.search(text) or any(may_name(text, word) for word in ways_round) or (leading and views):
         raise _refusal(min(scanned))
     added = [_stand_in(catalogue, table, is_secret, is_searched=table in searched) for table in named]
     listed = ", ".join([*added, *(_repeated(catalogue, view) for view in views)])

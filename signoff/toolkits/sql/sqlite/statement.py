@@ -135,8 +135,10 @@ class _Statement:
     def _check_contents(self, program: list[Instruction]) -> tuple[list[Place], set[int]]:
         """Refuse a use of a secret in the rows. Returns what `Contents.check_values` does."""
         authorizer, sql = self._authorizer, self._sql
+        self._contents.check_search_indexes({table for table, _ in authorizer.read})
         used = self._used(program, authorizer)
         valued = self._contents.check_values(sql, (authorizer.read | used) - authorizer.secret)
+        self._contents.check_names(authorizer.updated)
         entries = self._catalogue.entries
         reads_view = any(fold(table) in entries and entries[fold(table)].kind == "view" for table, _ in authorizer.read)
         if not reads_view and (rest := without_look_ups(sql, write=self._write)) != sql:
