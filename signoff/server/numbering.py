@@ -6,12 +6,12 @@ much the others did in between. So the server sends 1 and 2, and works with the 
 
 from bisect import bisect_right
 
-from signoff.events import Event
+from signoff.events import Event, RunStart
 from signoff.persistence.database import Sql
 
 
 class Numbering:
-    """Numbers one thread's events, which must come in the journal's order. It reads no entry twice."""
+    """Numbers one thread's events, which must come in the journal's order."""
 
     def __init__(self) -> None:
         self._seq = self._position = 0
@@ -21,7 +21,8 @@ class Numbering:
         if not stored:
             return events
         thread_id, between = events[0].thread_id, "FROM signoff_journal WHERE thread_id = ? AND seq > ? AND seq <= ?"
-        if not self._seq:
+        # Each run counts afresh, since a prune between two runs deletes entries.
+        if not self._seq or any(isinstance(event, RunStart) for event in events):
             self._seq = stored[0] - 1
             [(self._position,)] = sql.execute(f"SELECT count(*) {between}", (thread_id, 0, self._seq)).fetchall()
         rows = sql.execute(f"SELECT seq {between} ORDER BY seq", (thread_id, self._seq, stored[-1])).fetchall()

@@ -10,6 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from signoff import InvalidInputError, open_database
 from signoff.persistence.parts import OUR_TABLES
 from signoff.runs.journal.history import add_messages
+from signoff.runs.journal.pruning import prune_threads
 from signoff.server import User, create_app
 from signoff.server.scope import Scope, _narrow, reading
 from signoff.server.tokens import revoke_tokens
@@ -220,6 +221,17 @@ def test_an_id_from_a_deleted_conversation_hides_nothing_of_the_next(sam):
     whole = sam.events("t")
     assert sam.events("t", old.id) == sam.events("t", "99") == whole
     assert types(sam.events("t", "1")) == types(whole[1:])
+
+
+def test_a_stream_that_was_open_during_a_prune_gives_ids_that_others_can_go_on_from(sam, pipeline):
+    sam.say("t", 'look {"name": "a"}')
+    with sam.listen("t", follow=True) as response:
+        stream = frames(response)
+        until(stream, "run_end")
+        assert prune_threads(pipeline.database, "2999") == 1
+        sam.say("t", PAY)
+        first, *rest = until(stream, "run_end")
+    assert types(sam.events("t", first.id)) == types(rest) and sam.events("t", rest[-1].id) == []
 
 
 def test_an_approver_decides_their_tenants_bare_calls(person, pipeline, location):
