@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
 from importlib import import_module
+from inspect import signature
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -171,6 +172,8 @@ class Saver(AsyncOffLoop):
         point_to = self._places_of(config).point_to
         writes = [(name, point_to(v) if name == "messages" and type(v) is list else v) for name, v in writes]
         self.write_together(config, [partial(super().put_writes, config, writes, task_id, task_path)])
+
+    put_writes.__signature__ = signature(put_writes)  # type: ignore[attr-defined]  # LangGraph asks at every call
 
     def write_together(self, config: RunnableConfig, writes: Iterable[Callable[[], object]]) -> None:
         """Make these calls of the saver in one transaction, unless the run of the graph call has been deleted."""

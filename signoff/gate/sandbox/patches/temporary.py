@@ -59,13 +59,14 @@ class _Patch:
 
         @wraps(method)
         def replacement(*args: Any, **kwargs: Any) -> Any:
-            self._idle_calls += not group.holders
-            # It stays if someone has wrapped it.
-            if self._idle_calls >= _IDLE_CALLS and self._attributes.get(name) is replacement:
+            if group.holders:
+                return wrapped(*args, **kwargs)
+            self._idle_calls += 1
+            if self._idle_calls >= _IDLE_CALLS and self._attributes.get(name) is replacement:  # else someone wrapped it
                 with _lock:
                     if not group.holders and self._attributes.get(name) is replacement:
                         delattr(self._owner, name) if is_inherited else _set(self._owner, name, method)
-            return wrapped(*args, **kwargs)
+            return method(*args, **kwargs)
 
         return replacement
 
