@@ -8,6 +8,7 @@ import ssl
 import uuid
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from email.charset import BASE64, Charset
 from email.header import Header
 from email.mime.text import MIMEText
 from email.utils import formataddr, formatdate
@@ -115,7 +116,9 @@ def send_email(
         raise InvalidInputError("No email was sent: there is no account.", hint="Call configure_email_service first.")
     recipients = list(dict.fromkeys(_address(address) for address in _as_list(to)))
     # `Header` encodes the subject as it is. `EmailMessage` would first decode any "=?...?=" in it, line breaks too.
-    message = MIMEText(body, "plain", "utf-8")
+    charset = Charset("utf-8")
+    charset.body_encoding = BASE64  # the default is global, and other libraries set one that changes line ends
+    message = MIMEText(body, "plain", charset)  # type: ignore[arg-type]
     message["Subject"] = Header(_one_line(subject), "utf-8", header_name="Subject").encode()
     message["From"] = formataddr((service.sender_name, service.sender))
     message["To"] = ", ".join(recipients)

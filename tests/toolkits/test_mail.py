@@ -85,7 +85,8 @@ def serve(certificate, monkeypatch):
 
 
 @pytest.mark.parametrize("security", ["tls", "starttls"])
-def test_an_email_arrives_as_written(serve, security):
+def test_an_email_arrives_as_written(serve, security, monkeypatch):
+    monkeypatch.setitem(email.charset.CHARSETS, "utf-8", (email.charset.QP, email.charset.QP, "utf-8"))  # as Apprise
     inbox, subject = serve(security), "退款已完成 " * 20 + "thanks"
     result = send_email(["mei@example.com", "nobody@example.com"], subject, "你好\n.\nBye")
     [(recipients, message)] = inbox.messages
