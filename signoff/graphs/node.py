@@ -125,7 +125,7 @@ def _attempt(work: Work, invocation: Invocation, config: RunnableConfig) -> str 
     try:
         return work(invocation, config)
     except claims.StateChangedError:
-        invocation.refresh()
+        invocation.refresh(whole=True)
         if not invocation.log.end and invocation.has_lost_claim():
             invocation.refresh()  # it may have been cancelled just now
             if not invocation.log.end:

@@ -192,10 +192,13 @@ class Invocation:
                 self._plan_for(self.log.new_round())
             self.announce(entry)
 
-    def refresh(self) -> None:
-        """Take in what others wrote: decisions, late results, a cancellation."""
+    def refresh(self, *, whole: bool = False) -> None:
+        """Take in what others wrote: decisions, late results, a cancellation.
+
+        `whole` reads the approvals even if the journal has nothing new, as after someone has edited their table.
+        """
         with self.database.read() as sql:
-            fresh = runs.reload(sql, self.log)
+            fresh = runs.load(sql, self.log.run.id) if whole else runs.reload(sql, self.log)
         known = {entry.seq for entry in self.log.entries}
         self.log.run, self.log.approvals, self._planner, self._plan = fresh.run, fresh.approvals, None, None
         for entry in fresh.entries:
