@@ -45,6 +45,7 @@ def main() -> None:
             "Three tool rounds and an answer": race(
                 field, fresh("run", "Check it. rounds=3", expected(results=3)), WARMUP
             ),
+            "The same, async": race(field, fresh("arun", "Check it. rounds=3", expected(results=3)), WARMUP),
             "Turn 100, whole history sent": long,
             "A reply of 1,000 chunks": race(
                 field, fresh("stream", "Tell me. chunks=1000", expected(chunks=1000)), WARMUP
@@ -65,7 +66,7 @@ def main() -> None:
             [f"{'CPU' if clock == 'cpu' else 'Wall'} ms, median (quartiles)", *CONTENDERS, "Ratio to the best peer"],
             table,
         )
-    print_table(["MB", *CONTENDERS], [["Peak memory", *map(round, peaks)], ["File after 100 turns", *sizes]])
+    print_table(["MB", *CONTENDERS], [["Peak memory", *peaks], ["File after 100 turns", *sizes]])
     if sys.argv[1:]:
         from benchmarks.chart import draw
 

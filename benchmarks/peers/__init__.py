@@ -1,5 +1,6 @@
 """One module a contender, set up as its documentation advises. Each has a class `Contender(url, path)` with
-`run(text, thread)` and `stream(text, thread)`, which return the answer and save the conversation to SQLite."""
+`run`, `arun` and `stream`. They take `(text, thread)`, return the answer and save the conversation to SQLite.
+`arun` blocks too, while it uses the contender's async interface on an event loop that it keeps."""
 
 PROMPT = "You run the shop. Use the tools to answer."
 MODEL = "gpt-4.1-mini"

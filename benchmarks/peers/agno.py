@@ -1,5 +1,7 @@
 """Agno, with `SqliteDb`, the whole history in the context and its telemetry off."""
 
+import asyncio
+
 from agno.agent import Agent
 from agno.db.sqlite import SqliteDb
 from agno.models.openai import OpenAIChat
@@ -19,9 +21,13 @@ class Contender:
             num_history_runs=1_000_000,
             telemetry=False,
         )
+        self.loop = asyncio.Runner()
 
     def run(self, text, thread):
         return self.agent.run(text, session_id=thread).content
+
+    def arun(self, text, thread):
+        return self.loop.run(self.agent.arun(text, session_id=thread)).content
 
     def stream(self, text, thread):
         return "".join(event.content or "" for event in self.agent.run(text, session_id=thread, stream=True))

@@ -20,6 +20,8 @@ class Contender:
         with closing(SQLiteSession(thread, self.path)) as session:
             return self.loop.run(Runner.run(self.agent, text, session=session)).final_output
 
+    arun = run
+
     def stream(self, text, thread):
         async def read(session):
             events = Runner.run_streamed(self.agent, text, session=session).stream_events()

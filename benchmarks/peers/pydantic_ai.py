@@ -24,6 +24,8 @@ class Contender:
         self._save(thread, result)
         return result.output
 
+    arun = run
+
     def stream(self, text, thread):
         async def read():
             async with self.agent.run_stream(text, message_history=self._load(thread)) as result:
