@@ -86,7 +86,8 @@ def _column(
     for title, shape in shapes.SHAPES.items():
         on_thread = partial(lambda apid, text, thread: ask(apid, text, _thread(thread)), shapes.preset(title).apid)
         if shape.long:
-            pipeline.memory(_thread(name)).update(*shapes.past())
+            on_thread(shape.text, name)  # the first of the earlier turns, since a thread belongs to whoever began it
+            pipeline.memory(_thread(name)).update(*shapes.past()[4:])
         column.append(_cpu_ms(clock, checked(name, shape, on_thread), turns))
     return column
 
@@ -99,8 +100,6 @@ def http(pipeline: AgentPipeline) -> list[float]:
             events = client.post(f"/api/threads/{thread}/runs", json={"apid": apid, "text": text}, timeout=60).text
             return orjson.loads(events.rpartition("data: ")[2])["result"]["output_text"]
 
-        ask("shape0", "Hello", _thread("HTTP"))  # a thread belongs to whoever first posts to it
-        pipeline.delete_thread(_thread("HTTP"))
         return _column(pipeline, "HTTP", clock, ask)
 
 

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import closing, suppress
+from contextvars import Context
 from pathlib import Path
 
 from sqlalchemy import event
@@ -31,7 +32,8 @@ def _die_after_commit(path: str) -> None:
 
     def watch(frame, happening, function):
         on_sqlite = happening == "c_return" and isinstance(function.__self__, sqlite3.Connection | sqlite3.Cursor)
-        if on_sqlite and observer.execute(REFUNDS).fetchall() != [(0,)]:
+        # In an empty context, or signoff would take this for the tool's own connection, and refuse it.
+        if on_sqlite and Context().run(lambda: observer.execute(REFUNDS).fetchall()) != [(0,)]:
             os.kill(os.getpid(), signal.SIGKILL)
 
     threading.setprofile(watch)
