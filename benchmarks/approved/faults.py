@@ -92,7 +92,11 @@ def _change_the_row(first: Process, second: Process, path: Path) -> str:
 def verdicts(contender: str, url: str, path: Path) -> list[str]:
     """What a contender does under each of `TITLES`, in a new shop."""
     _kill(contender, url, path)
-    with closing(Process(contender, url, path, _slow_the_tool)) as first:
-        recovered = _recover(first, path)
-        with closing(Process(contender, url, path, _slow_the_tool)) as second:
-            return [recovered, _approve_twice(first, second, path), _change_the_row(first, second, path)]
+    # DBOS recovers on an event loop of its own, to which its HTTP connection then stays bound.
+    with closing(Process(contender, url, path)) as successor:
+        recovered = _recover(successor, path)
+    with (
+        closing(Process(contender, url, path, _slow_the_tool)) as first,
+        closing(Process(contender, url, path, _slow_the_tool)) as second,
+    ):
+        return [recovered, _approve_twice(first, second, path), _change_the_row(first, second, path)]
