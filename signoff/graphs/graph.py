@@ -133,7 +133,9 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def _current(self, config: RunnableConfig, saved: StateSnapshot) -> StateSnapshot:
         assert self.resolver.database is not None
-        return saved if config["configurable"].get("checkpoint_id") else caught_up(self.resolver.database, saved)
+        if config["configurable"].get("checkpoint_id"):
+            return saved
+        return caught_up(self.resolver.database, self._thread_of(config), saved)
 
     def walk(self, invocation: Invocation, input: Any, durability: Durability | None) -> Turns[None]:
         """Take a run that the caller has entered, and will `close`, to its pause or end."""
@@ -198,7 +200,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             and self.checkpointer
         ):
             saved = super().get_state({"configurable": settings})
-            if caught_up(invocation.database, saved) is not saved:
+            if caught_up(invocation.database, self._thread_of(saved.config), saved) is not saved:
                 return NO_MESSAGE
         return input
 

@@ -15,10 +15,9 @@ _LATE_STEPS = 8
 """More than a run takes between the end in the journal and its last checkpoint."""
 
 
-def caught_up(database: Database, saved: StateSnapshot) -> StateSnapshot:
+def caught_up(database: Database, thread_id: str, saved: StateSnapshot) -> StateSnapshot:
     """The thread's latest snapshot with the ending that it lacks, or else that same snapshot. Nothing is written."""
-    settings = saved.config["configurable"]
-    thread_id, cursor = settings["thread_id"], _cursor(saved.values)
+    settings, cursor = saved.config["configurable"], _cursor(saved.values)
     with database.read() as sql:
         run = None if settings.get("checkpoint_ns") else runs.latest(sql, thread_id)
         if run is None or run.checkpoint_ns:

@@ -279,3 +279,11 @@ def test_a_taken_port_and_an_empty_database_are_plain_errors(capfd):
         port = taken.getsockname()[1]
         assert f"Port {port} cannot be used" in fail(port)
     assert "no preset to serve" in fail(port)
+
+
+def test_a_run_that_left_no_checkpoint_is_shown_from_its_journal(studio):
+    studio.pipeline.agent("shop").run("hello", "no checkpoint")
+    with studio.pipeline.database.write() as sql:
+        sql.execute("DELETE FROM signoff_checkpoints WHERE thread_id = 'no checkpoint'")
+    values = studio.client.threads.get(studio_id("no checkpoint"))["values"]
+    assert (values["status"], values["messages"][-1]["content"]) == ("completed", "That is all: hello")
