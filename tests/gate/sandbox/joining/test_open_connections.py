@@ -52,6 +52,8 @@ def test_it_is_refused_to_a_database_tool_only_reads_in_a_read_tool_and_stays_th
     cursor.execute(WRITE)
     early.commit()
     assert app.rows() != UNTOUCHED
+    for _ in range(100):  # after which the patch takes itself out
+        cursor.execute(COUNT)
     assert type(cursor).execute is before or type(type(cursor).execute) is type(str.join)
 
 
