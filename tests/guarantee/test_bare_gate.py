@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from signoff import ApprovalClosedError, NotFoundError
-from tests.guarantee import audit
+from tests.guarantee import audit, traps
 from tests.guarantee.clients import STORIES, client_of
 from tests.guarantee.killing import kills, playing
 from tests.guarantee.machines import KILLS, TOOLS, Worker, run_machine
+from tests.guarantee.processes import wait_until
 from tests.guarantee.racing import races_of
 
 
@@ -71,6 +72,20 @@ def test_two_resumes_both_get_the_one_result(bank, client, races, tool):
     for thread, one, other in races(prepare):
         assert one == other and (statuses(one), effects(bank, thread)) == (["done"], 1)
         audit.check_gate(bank, thread)
+
+
+def test_a_resume_that_saw_no_owner_waits_for_one_that_has_begun_since(nursery, bank, client):
+    bank.open_wallet("t")
+    client.decide(asked(client, "t", "notify"), "approve")
+    with nursery.child(bank, "gate") as late, nursery.child(bank, "gate") as owner:
+        assert late.begin("resume", "t", then="hold", points=("begin",)).report().kind == "trapped"
+        assert owner.begin("resume", "t", then="hold", points=("sending",)).report().kind == "trapped"
+        late.release()
+        wait_until(lambda: late.has_report() or (bank.folder / traps.WAITING).exists())
+        assert not late.has_report(), "it took the round from a live owner"
+        results = owner.release().report().value + late.report().value
+    assert (statuses(results), effects(bank, "t")) == (["done", "done"], 1)
+    assert len(bank.approvals.history(tenant="t")) == 1
 
 
 def test_of_an_approval_and_a_rejection_one_wins(bank, client, races):
