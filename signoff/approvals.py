@@ -145,9 +145,9 @@ class Approval(BaseModel, defer_build=True):
 
     id: str
     key: str | None = None
-    """The key that a bare gate's call was requested under."""
+    """The key of the direct request that made the call."""
     thread_id: str | None
-    """With `run_id` and `apid`, the run that made the call. All three are `None` for a bare gate's."""
+    """With `run_id` and `apid`, the run that made the call. All three are `None` for a direct request."""
     run_id: str | None
     apid: str | None
     call_id: str

@@ -27,7 +27,7 @@ from signoff.gate.gate import Gate
 from signoff.gate.planning import NeedsApproval, PlannedCall, Planner, ReadyCall, RefusedCall
 from signoff.gate.reads import run_reads
 from signoff.gate.records import Result
-from signoff.gate.requests import BareCaller
+from signoff.gate.requests import DirectCaller
 from signoff.gate.rounds import Call, Round
 from signoff.graphs.configurable import requester_of
 from signoff.identifiers import fingerprint, new_id
@@ -177,9 +177,9 @@ class Rounds:
             return decided_nothing(error)
         return None
 
-    def _caller(self) -> BareCaller:
+    def _caller(self) -> DirectCaller:
         refuse_second_transaction(self.gate.database.location, readers_may=True)
-        return BareCaller(self.gate.config, self.loop, self._cancelled)
+        return DirectCaller(self.gate.config, self.loop, self._cancelled)
 
 
 def offered_tools(gate: Gate) -> dict[str, Tool]:

@@ -1,4 +1,4 @@
-"""Going on with a bare gate's calls, and saying where they stand."""
+"""Going on with direct requests, and saying where they stand."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -17,7 +17,7 @@ from signoff.tools.outcome import Outcome
 
 
 class Caller(Protocol):
-    """A request to a bare gate, or a pass through a run's graph."""
+    """A direct request, or a pass through a run's graph."""
 
     claim: str | None
     """It owns the round's host."""

@@ -1,7 +1,7 @@
 """`ctx.after_commit`: external calls that are made only once a write has committed.
 
 Each is stored as a round of its own, in the write's transaction, under a key made from the write's call. So it exists
-exactly if the write does. From there it is a bare gate's call like any other. The writer's process runs it at once,
+exactly if the write does. From there it is a direct request like any other. The writer's process runs it at once,
 and `recover` does after a crash. It gets an idempotency key, and an approval unless the write's covers it.
 """
 

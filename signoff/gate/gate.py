@@ -12,7 +12,7 @@ from signoff.gate.approvals.expiry import expire
 from signoff.gate.approvals.inbox import Inbox
 from signoff.gate.approvals.rules import Rules, check_rules
 from signoff.gate.config import GateConfig
-from signoff.gate.hosts import BareHost, locked
+from signoff.gate.hosts import DirectHost, locked
 from signoff.gate.keys import check_key, new_round, request_digest, results_of, reused_key
 from signoff.gate.pruning import prune
 from signoff.gate.receipts.ledger import Ledger
@@ -31,7 +31,7 @@ from signoff.secrets import Secrets
 from signoff.threads import off_loop, watch_task
 
 if TYPE_CHECKING:
-    from signoff.gate.requests import BareCaller
+    from signoff.gate.requests import DirectCaller
     from signoff.tools.context import ToolContext
 
 Calls = Iterable[tuple[str, Mapping[str, Any]]]
@@ -155,7 +155,7 @@ class Gate:
         """Withdraw a call or a round, from any process. What has committed stays, and the rest never runs."""
         with self.database.read() as sql:
             request = store.require_request(sql, *check_key(key, tenant))
-        host = BareHost(request.round_id)
+        host = DirectHost(request.round_id)
         with locked(self.database, [host]) as sql:
             give_up(sql, store.load(sql, request.round_id), host, "it was cancelled")
             store.release(sql, request.round_id)
@@ -210,7 +210,7 @@ class Gate:
         round = caller.go_on(key, tenant, wait=False)
         return results_of(self.config, round, caller.values, caller.followed) if round.at_rest else []
 
-    def _request(self, caller: "BareCaller", round: Round, *, several: bool) -> list[CallResult]:
+    def _request(self, caller: "DirectCaller", round: Round, *, several: bool) -> list[CallResult]:
         assert round.key is not None
         refuse_second_transaction(self.database.location, readers_may=True)
         digest = request_digest(round)
@@ -224,17 +224,17 @@ class Gate:
                 raise reused_key(round, store.load(sql, known.round_id))
         return results_of(self.config, caller.go_on(round.key, round.tenant), caller.values, caller.followed)
 
-    def _resume(self, caller: "BareCaller", key: str, tenant: str | None) -> CallResult | list[CallResult]:
+    def _resume(self, caller: "DirectCaller", key: str, tenant: str | None) -> CallResult | list[CallResult]:
         refuse_second_transaction(self.database.location, readers_may=True)
         results = results_of(self.config, caller.go_on(*check_key(key, tenant)), caller.values, caller.followed)
         return results if caller.several else results[0]
 
     def _caller(
         self, loop: asyncio.AbstractEventLoop | None = None, cancelled: Callable[[], bool] = bool
-    ) -> "BareCaller":
-        from signoff.gate.requests import BareCaller  # it brings in what runs tools, which deciding does without
+    ) -> "DirectCaller":
+        from signoff.gate.requests import DirectCaller  # it brings in what runs tools, which deciding does without
 
-        return BareCaller(self.config, loop, cancelled)
+        return DirectCaller(self.config, loop, cancelled)
 
-    def _async_caller(self) -> "BareCaller":
+    def _async_caller(self) -> "DirectCaller":
         return self._caller(*watch_task())

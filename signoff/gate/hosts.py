@@ -1,7 +1,7 @@
 """A round's host: the row that its writers lock, and whoever must hear of what they write.
 
-A bare gate's round is its own host. A run hosts the rounds of its replies, so one claim covers the run and its calls,
-and the run's journal gets each record in the transaction that makes it.
+A direct request's round is its own host. A run hosts the rounds of its replies, so one claim covers the run and its
+calls, and the run's journal gets each record in the transaction that makes it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -27,7 +27,7 @@ class Host(Protocol):
 
 
 @dataclass(frozen=True)
-class BareHost:
+class DirectHost:
     """The host of a round that was requested by key."""
 
     round_id: str
@@ -44,8 +44,8 @@ class BareHost:
 def host_of(stored: StoredApproval) -> Host:
     approval = stored.approval
     if approval.run_id is None:
-        return BareHost(stored.round_id)
-    # Any process may decide a run's approval, even one with only a bare gate, so the host is loaded by name.
+        return DirectHost(stored.round_id)
+    # Any process may decide a run's approval, even one with only a gate, so the host is loaded by name.
     host: Host = import_module("signoff.runs.journal.host").RunHost(approval.thread_id, approval.run_id)
     return host
 

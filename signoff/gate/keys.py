@@ -1,4 +1,4 @@
-"""A bare gate's input and output: checking what is requested under a key, and reporting where it stands."""
+"""A direct request's input and output: checking what is requested under a key, and reporting where it stands."""
 
 import json
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""A bare gate's side of a round: storing it under its key, claiming it, and waiting while another process has it."""
+"""A direct request's round: storing it under its key, claiming it, and waiting while another process has it."""
 
 import asyncio
 import itertools
@@ -14,7 +14,7 @@ from signoff.errors import AgentPipelineError, DatabaseBusyError
 from signoff.gate import claims, running, store, telling
 from signoff.gate.approvals.expiry import read_current
 from signoff.gate.config import GateConfig
-from signoff.gate.hosts import BareHost
+from signoff.gate.hosts import DirectHost
 from signoff.gate.keys import results_of
 from signoff.gate.planning import Planner
 from signoff.gate.records import Result
@@ -30,7 +30,7 @@ WAIT_SECONDS = 600.0
 _log = get_logger("signoff")
 
 
-class BareCaller:
+class DirectCaller:
     """One call of `request` or `resume`. It has no reader of events, so most of `Caller` does nothing."""
 
     planner: Planner
@@ -131,8 +131,8 @@ class BareCaller:
     # The rest is `Caller`.
 
     @property
-    def host(self) -> BareHost:
-        return BareHost(self.planner.round.id)
+    def host(self) -> DirectHost:
+        return DirectHost(self.planner.round.id)
 
     @property
     def stopping(self) -> bool:
@@ -159,7 +159,7 @@ def make_follow_ups(
     """
     reports = {}
     for key in (key for result in results if result for key in result.follow_ups):
-        caller = BareCaller(config, loop, cancelled)
+        caller = DirectCaller(config, loop, cancelled)
         try:
             [report] = results_of(config, caller.go_on(key, tenant), caller.values)
         except Exception as error:

@@ -58,7 +58,7 @@ class StoredApproval(NamedTuple):
 class Round:
     """Calls that are previewed in order, and that all wait until each of their approvals is closed.
 
-    A round was requested from a bare gate, under a `key`, or is one reply of a run, and has its `run_id`.
+    A round was requested directly, under a `key`, or is one reply of a run, and has its `run_id`.
     """
 
     id: str

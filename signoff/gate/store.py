@@ -26,7 +26,7 @@ _WAS_ERASED = "The call has ended, and its result has been erased since."
 
 
 class Request(NamedTuple):
-    """What the row of a bare gate's round holds beyond the round."""
+    """What the row of a direct request's round holds beyond the round."""
 
     round_id: str
     digest: str
@@ -151,7 +151,7 @@ def require_request(sql: Sql, key: str, tenant: str | None) -> Request:
 
 
 def ready_requests(sql: Sql) -> list[tuple[str, str | None, str | None]]:
-    """The key, tenant and owner of each round of a bare gate that has work left, oldest first."""
+    """The key, tenant and owner of each direct request that has work left, oldest first."""
     query = "SELECT key, tenant, owner FROM signoff_rounds WHERE ready = 1 ORDER BY id"
     return [(key, tenant or None, owner) for key, tenant, owner in sql.execute(query).fetchall()]
 

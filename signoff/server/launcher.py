@@ -19,7 +19,7 @@ from signoff.threads import off_loop
 _log = get_logger("signoff.server")
 _Begun = asyncio.Future[Relay | None]
 Work = str | tuple[str, str | None]
-"""A thread's id, or the key and tenant of a bare gate's call."""
+"""A thread's id, or the key and tenant of a direct request."""
 
 
 class Launcher:

@@ -28,7 +28,7 @@ class ToolContext:
     secrets: Secrets = field(default=USUAL, repr=False)
     """What is masked in this call's preview, result and error."""
     thread_id: str | None = None
-    """With `run_id`, the run that made the call. Both are `None` in a call of a bare gate."""
+    """With `run_id`, the run that made the call. Both are `None` in a direct request."""
     run_id: str | None = None
     user: str | None = None
     tenant: str | None = None

@@ -38,7 +38,7 @@ def app(shop, tmp_path):
         "g = Gate(where, tools); p = AgentPipeline(g)",
     ],
 )
-def test_a_bare_call_is_listed_edited_approved_and_committed(cli, shop, app, made):
+def test_a_direct_request_is_listed_edited_approved_and_committed(cli, shop, app, made):
     approval, options = shop.gate.request("refund", {"order_id": 1}, key="k").approval, ["--app", app(made)]
     assert [each["key"] for each in cli(*options, "--json", "approvals", "list").json] == ["k"]
     edit = ["--args", '{"order_id": 1, "amount": 5}']

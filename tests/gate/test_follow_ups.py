@@ -293,7 +293,7 @@ def test_a_run_makes_it_before_the_model_goes_on(desk, monkeypatch, way, crashed
     desk.approvals.approve(asked.id, by="mei")
     if crashed:
         with monkeypatch.context() as patch, pytest.raises(Crash):
-            patch.setattr(requests.BareCaller, "go_on", crash)
+            patch.setattr(requests.DirectCaller, "go_on", crash)
             desk.pipeline.resume("t")
         assert (desk.refunded, desk.sent) == ([50, 0, 0], [])
     result = getattr(desk.pipeline, way)(*([] if way == "recover" else ["t"]))

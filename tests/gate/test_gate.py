@@ -148,7 +148,7 @@ def test_without_tools_the_gate_has_the_registered_ones(desk, monkeypatch):
         Gate(desk.location, []).request("look_up", ONE, key="b")
 
 
-def test_a_bare_gate_decides_a_runs_approval(desk):
+def test_a_gate_without_a_pipeline_decides_a_runs_approval(desk):
     [approval] = desk.pause(call("refund", order_id=1), "Done.")
     Gate(desk.location, []).approvals.approve(approval.id, by="mei")
     assert desk.gate.recover() == [] and desk.pipeline.recoverable() == ["t"]

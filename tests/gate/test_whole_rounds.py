@@ -11,7 +11,7 @@ TIP, MAIL, PING = ("tip", {"order_id": 3}), ("send", {"to": "mei"}), ("ping", {"
 
 
 class Rounds:
-    """One round, through a bare gate or through a model's reply."""
+    """One round, requested directly or through a model's reply."""
 
     def __init__(self, desk, through):
         self.desk, self.through, self.closed = desk, through, False

@@ -1,4 +1,4 @@
-"""Agents of other frameworks, on the bank's bare gate. Each thread is its own tenant."""
+"""Agents of other frameworks, on the bank's gate. Each thread is its own tenant."""
 
 from tests.adapters.hosts import host_of
 from tests.guarantee.clients import Client

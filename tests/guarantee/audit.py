@@ -48,7 +48,7 @@ def unbalanced(bank):
 
 
 def check_gate(bank, thread, *, finished=True):
-    """`check` for the calls that were requested of the bare gate under the tenant `thread`."""
+    """`check` for the calls that were requested directly under the tenant `thread`."""
     approvals = bank.approvals.history(tenant=thread, limit=None)[::-1]
     asked, payouts, letters = _facts(bank, thread, approvals)
     found = [*unbalanced(bank), *_decision_faults(approvals, bank.witnessed(thread, "decision"))]

@@ -189,7 +189,7 @@ class GraphClient(Client):
 
 
 class GateClient(Client):
-    """A bare gate. Each round of a message is requested under a key of its own, and `thread` is only a name."""
+    """Direct requests. Each round of a message is requested under a key of its own, and `thread` is only a name."""
 
     def __init__(self, bank, *, asynchronous):
         super().__init__(bank)

@@ -18,7 +18,7 @@ RECORD = "INSERT INTO payouts VALUES (:wallet, :n, :ref, :amount, :balance)"
 
 
 class JoinedClient(GateClient):
-    """A bare gate whose `pay` never touches `ctx.session`."""
+    """A gate whose `pay` never touches `ctx.session`."""
 
     def __init__(self, bank, library):
         super().__init__(bank, asynchronous=False)

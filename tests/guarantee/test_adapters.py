@@ -32,7 +32,7 @@ def nursery():
 
 
 def through(*ways):
-    """Each way on SQLite, and the first on PostgreSQL too. The bare gate's tests have the rest of that database."""
+    """Each way on SQLite, and the first on PostgreSQL too. `test_direct_requests` has the rest for that."""
     return pytest.mark.parametrize(
         ("database", "way"), [("postgres", ways[0]), *(("sqlite", way) for way in ways)], indirect=["database"]
     )

@@ -17,7 +17,7 @@ KILL_POINTS = ("commit", "committed", "model", "read", "tool", "sending", "sent"
 ALL_POINTS = ("begin", *KILL_POINTS)
 IN_TRANSACTION = ("commit", "tool")
 WAITING = "waiting"
-"""A file in the bank's folder, which a process makes when it waits for another's call to a bare gate."""
+"""A file in the bank's folder, which a process makes when it waits for another's direct request."""
 
 
 @dataclass

@@ -234,7 +234,7 @@ def test_a_stream_that_was_open_during_a_prune_gives_ids_that_others_can_go_on_f
     assert types(sam.events("t", first.id)) == types(rest) and sam.events("t", rest[-1].id) == []
 
 
-def test_an_approver_decides_their_tenants_bare_calls(person, pipeline, location):
+def test_an_approver_decides_their_tenants_direct_requests(person, pipeline, location):
     call = pipeline.gate.request("pay", {"amount": 5}, key="k", tenant="acme")
     kim = person("kim", "approver", tenant="acme")
     assert [each["id"] for each in kim.items("/api/approvals")] == [call.approval.id]

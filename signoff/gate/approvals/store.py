@@ -18,7 +18,7 @@ _PLAIN = (
     *("digest", "note", "summary", "requested_by", "tenant"),
 )
 _OF_A_RUN = ("thread_id", "run_id", "apid")
-"""Empty for an approval of a bare gate."""
+"""Empty for an approval of a direct request."""
 _TIMES = ("requested_at", "expires_at", "closed_at")
 _COLUMNS = (
     *_PLAIN,
