@@ -2,47 +2,49 @@
 
 Two trials give `SAVE10AB64A688` and `SAVE10F3C409D2`. They agree in the first six characters, and by chance in the
 tenth. So the trials are repeated while any character agrees. One that differs between any two trials on the same data
-is random, and one that has agreed six times is fixed: the real run must write it too, in a word of the same length.
+is random, and one that has agreed often enough is fixed: the real run must write it too, in a word of the same length.
 
-Each row's word is followed by itself, since `SAVE5` in one row and `SAVE50` in the next fix different characters. In a
-large change that would take too many trials. There the words of one place and length are followed as one, and rows
-count as repeats, unless they share random characters, as rows do that all name one batch. So are words whose length
-varies, since one row's word may never show from which end its fixed characters count.
-
-An id that begins with the time, such as a ULID, has characters that agree now and will not tomorrow. They are known by
-spelling the present in the usual ways, and are never fixed.
+Each row's word is followed by itself, however many rows there are. No other row can speak for it: among 100,000 tokens,
+the one that begins with a fixed `5` looks just like the thousands whose first character has agreed by chance.
 """
 
-import functools
-import re
-import time
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from itertools import groupby
-from typing import NamedTuple
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
-from signoff.gate.changes.cells import UUID, Hole, Span
+from signoff.gate.changes.agreement import Agreement, Runs as Runs, as_text, length_of
+from signoff.gate.changes.cells import Span, cut
+from signoff.gate.changes.changeset import Op
 from signoff.gate.changes.clocks import Window
+from signoff.gate.changes.pairing import Pair
+from signoff.gate.changes.patterns import Shape
+from signoff.gate.changes.scratch import Scratch
+from signoff.gate.sandbox.interface import Values
 
 _COMPARISONS = 6
 """A token's last character may have only four values. It agrees this often once in 4,096 calls, and asks again."""
-_FEW_ROWS = 250
-MOST_COMPARISONS = 10
-"""Four times as many words need one comparison more for the same odds. This is enough for `_FEW_ROWS`."""
+MOST_COMPARISONS = 16
+"""Four times as many words need one comparison more for the same odds. This is enough for a million."""
+_FEW_WORDS = 250
+_CHUNK_ROWS = 250
+_MOST_KINDS = 1_000
 
 Column = tuple[str, str]
 """A table and one of its columns."""
 Place = tuple[Column, Span | None, int]
 """Where a word stands, and its length, or 0 if that varies."""
-Runs = tuple[tuple[int, int], ...]
-"""Ranges of positions in a word. Negative ones count from its end."""
-
-_LONGEST_BYTES = 64  # of more, an approver sees only a hash
-_DATED_TOKENS = r"\b(?:eyJ|gAAAAA).*"  # a JWT and a Fernet token, which hold the time in Base64
-_UUID_EPOCH = 12_219_292_800  # seconds from 1582 to 1970
-_BASE_36 = "0123456789abcdefghijklmnopqrstuvwxyz"
-_CROCKFORD = "0123456789abcdefghjkmnpqrstvwxyz"
+Spot = tuple[int, Span | None]
+"""A word's slot and span."""
+Pairs = Mapping[tuple[str, Op], Pair]
+_Key = tuple[int, int, int]
+"""A hash of a row's exact cells, which of its chunk's rows with that hash it is, and the number of a spot."""
+_Word = tuple[_Key, int, Spot, Any, Any]
+"""With the number of its row, and its cell in each trial."""
+_Chunk = dict[_Key, tuple[int, ...]]
+"""For each word: the number of its row, the first pair of trials that had it, and its `Agreement`."""
 
 
 class Code(NamedTuple):
@@ -60,30 +62,16 @@ class Code(NamedTuple):
         """The fixed characters of a word. With its length, since `SAVE100AB64A688` begins with `SAVE10` too."""
         if not self.fixed:
             return []
-        text = _as_text(word)
+        text = as_text(word)
         return [*(text[start : stop or None] for start, stop in self.fixed), len(text) if self.even else 0]
 
 
-class _Word(NamedTuple):
-    """The `detail` of a word's hole until every row has been compared."""
+class Layout(NamedTuple):
+    """Where a group's holes are."""
 
-    length: int
-    number: int | None
-    """Which of the words in its place it is. `None` if they are followed as one."""
-
-
-@dataclass
-class _Agreement:
-    positions: list[int]
-    comparisons: int = 0
-    _counted: list[set[tuple[int, str, str]]] = field(default_factory=list)
-
-    def is_new_draw(self, one: str, other: str) -> bool:
-        """False if a pair that has been counted has three of the same random characters, in both trials."""
-        draw = {(n, a, b) for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b}
-        if is_new := all(len(draw & earlier) < min(3, len(draw)) for earlier in self._counted):
-            self._counted.append(draw)
-        return is_new
+    shapes: Sequence[Shape]
+    numbers: Sequence[int]
+    """The number of each row's shape."""
 
 
 class FixedCharacters:
@@ -92,92 +80,157 @@ class FixedCharacters:
     def __init__(self, confirmed: dict[Place, Runs]) -> None:
         """`confirmed` is what earlier calls of the tool found to be fixed, which needs no repeats again."""
         self._confirmed = confirmed
-        self._agreements: dict[tuple[Place, int | None], _Agreement] = {}
-        self._uneven: set[tuple[Column, Span | None]] = set()
-        """Where a word has had two lengths in two trials."""
-        self.start({})
-
-    def start(self, counts: Mapping[str, Mapping[str, int]]) -> None:
-        """Begin with a pair of trials, which changed this many rows."""
-        self._large = {table for table, ops in counts.items() if sum(ops.values()) > _FEW_ROWS}
-        self._words: Counter[tuple[Column, Span | None]] = Counter()
+        self._groups: dict[tuple[str, Op], _Words] = {}
+        self._pairs = 0
         self.in_doubt = False
         """Whether this pair has fixed a character that may have agreed by chance."""
 
-    def compare(self, column: Column, span: Span | None, one: str | bytes, other: str | bytes, window: Window) -> Hole:
-        """Note one word as two trials on the same data wrote it. Its hole must then go through `with_fixed`."""
-        if len(one) != len(other):
-            self._uneven.add((column, span))
-        if (column, span) in self._uneven:
-            word = _Word(0, None)
-        elif column[0] in self._large:
-            word = _Word(len(one), None)
-        else:
-            word = _Word(len(one), self._words[column, span])
-            self._words[column, span] += 1
-        if isinstance(one, str) or len(one) <= _LONGEST_BYTES:
-            one, other = _as_text(one), _as_text(other)
-            key, shortest = ((column, span, word.length), word.number), min(len(one), len(other))
-            if (found := self._agreements.get(key)) is None:
-                found = self._agreements[key] = _Agreement(_may_be_fixed(one, other, window))
-            if found.positions:
-                found.positions = [n for n in found.positions if -shortest <= n < shortest and one[n] == other[n]]
-                if word.number is not None or (found.comparisons < _COMPARISONS and found.is_new_draw(one, other)):
-                    found.comparisons += 1
-        return Hole("word", span, word)
+    @cached_property
+    def _scratch(self) -> Scratch:
+        scratch = Scratch()  # its own, since that of the trials lasts for one pair
+        weakref.finalize(self, scratch.close)
+        return scratch
 
-    def with_fixed(self, column: Column, hole: Hole) -> Hole:
-        """The hole with its fixed characters, once every row has been compared."""
-        if hole.kind != "word":
-            return hole
-        length, number = _Word(0, None) if (column, hole.span) in self._uneven else hole.detail
-        found = self._agreements.get((place := (column, hole.span, length), number), _Agreement([]))
-        if runs := _runs(n for n in found.positions if n >= 0 or not length):
-            more = 0 if number is None else self._words[column, hole.span].bit_length() // 2
-            if found.comparisons >= _COMPARISONS + more:
-                self._confirmed[place] = runs
-            self.in_doubt |= self._confirmed.get(place) != runs
-        return hole._replace(detail=Code(length, bool(length), runs))
+    @property
+    def is_far_from_done(self) -> bool:
+        """Whether so many words are in doubt that a preview of this pair of trials would be wasted."""
+        return self.in_doubt and sum(words.counts.total() for words in self._groups.values()) > _FEW_WORDS
 
+    def start(self) -> None:
+        """Begin with another pair of trials."""
+        self._pairs += 1
 
-def _as_text(word: str | bytes) -> str:
-    return word.hex() if isinstance(word, bytes) else word
+    def compare(self, pairs: Pairs, layouts: Mapping[tuple[str, Op], Layout], window: Window) -> None:
+        """Note each word as this pair of trials wrote it."""
+        earlier, self._groups = self._groups, {}
+        for name, layout in layouts.items():
+            if any(hole.kind == "word" for shape in layout.shapes for _, holes in shape for hole in holes):
+                words = earlier.get(name)
+                if words is None or words.columns != pairs[name].first.columns:
+                    words = _Words(name[0], pairs[name].first.columns, self._scratch)
+                words.layout, self._groups[name] = layout, words
+                words.compare(pairs[name], self._pairs, window, only_doubts=False)
+        self._weigh()
 
+    def compare_again(self, pairs: Pairs, window: Window) -> None:
+        """Compare the words that are in doubt where the last pair had them, which spares marking this one."""
+        self.in_doubt = False
+        if all(name in pairs and words.fits(pairs[name]) for name, words in self._groups.items()):
+            for name, words in self._groups.items():
+                words.compare(pairs[name], self._pairs, window, only_doubts=True)
+            self._weigh()
 
-def _runs(positions: Iterable[int]) -> Runs:
-    neighbours = groupby(enumerate(positions), lambda pair: (pair[1] - pair[0], pair[1] < 0))
-    runs = ([position for _, position in run] for _, run in neighbours)
-    return tuple((run[0], run[-1] + 1) for run in runs)
+    def codes(self, name: tuple[str, Op]) -> Iterator[tuple[int, Spot, Code]]:
+        """Each word of a group, row by row, with the number of its row."""
+        words = self._groups.get(name)
+        return ((number, spot, code) for number, spot, code, _ in (words.codes() if words else ()))
 
+    def _weigh(self) -> None:
+        self.in_doubt = self._pairs < MOST_COMPARISONS and not all(map(self._is_settled, self._groups.values()))
 
-def _may_be_fixed(one: str, other: str, window: Window) -> list[int]:
-    """Where two words agree, counted from either end, outside any UUID and any id that is made from the time."""
-    patterns = UUID, *map(_made_from, {*map(int, window)})
-    spans = [found.span() for pattern in patterns if pattern.search(other) for found in pattern.finditer(one)]
-    shortest = min(len(one), len(other))
-    agreeing = (n for n in range(-shortest, shortest) if one[n] == other[n])
-    return [n for n in agreeing if not any(start <= n % len(one) < stop for start, stop in spans)]
+    def _is_settled(self, words: "_Words") -> bool:
+        fewest: defaultdict[Spot, dict[Code, int]] = defaultdict(dict)
+        for _, spot, code, since in words.codes():
+            comparisons, kinds = self._pairs - since + 1, fewest[spot]
+            if code not in kinds or comparisons < kinds[code]:
+                kinds[code] = comparisons
+                if code.fixed and comparisons < _COMPARISONS and not self._is_confirmed(words, spot, code):
+                    return False
+        for spot, kinds in fewest.items():
+            # What all words have in common is no likelier by chance than it would be for one.
+            needed = _COMPARISONS + (words.counts[spot].bit_length() // 2 if len(kinds) > 1 else 0)
+            lengths = Counter(code.length for code in kinds)
+            for code in (code for code in kinds if code.fixed):
+                if kinds[code] >= needed:
+                    self._confirmed[words.place(spot, code)] = code.fixed
+                elif lengths[code.length] > 1 or not self._is_confirmed(words, spot, code):
+                    return False
+        return True
 
-
-@functools.lru_cache(4)
-def _made_from(now: int) -> re.Pattern[str]:
-    """Matches an id that holds this second, by the leading digits that it shares with the minutes around it."""
-    spellings = {
-        spelling
-        for second in (now, now + 1)
-        for spelling in (
-            rf"{second // 1000}\d{{3,12}}",  # Unix time
-            rf"{second >> 8:x}[0-9a-f]{{2,18}}",  # MongoDB's ObjectId, PHP's uniqid
-            rf"0?{second * 1000 >> 16:x}[0-9a-f]{{4}}",  # UUID version 7, without its dashes
-            rf"[0-9a-f]{{8}}{(second + _UUID_EPOCH) * 10**7 >> 32 & 0xFFFF:04x}1[0-9a-f]{{19}}",  # and version 1
-            rf"0{_digits(second * 1000 >> 20, _CROCKFORD)}\w{{20}}",  # ULID
-            rf"{_digits(second * 1000 // 36**3, _BASE_36)}\w{{3,11}}",  # cuid
-            *(time.strftime(r"(?:20)?%y%m%d%H\d{2,10}", zone(second)) for zone in (time.gmtime, time.localtime)),
-        )
-    }
-    return re.compile(f"{_DATED_TOKENS}|(?i:{'|'.join(sorted(spellings))})")
+    def _is_confirmed(self, words: "_Words", spot: Spot, code: Code) -> bool:
+        return self._confirmed.get(words.place(spot, code)) == code.fixed
 
 
-def _digits(number: int, alphabet: str) -> str:
-    rest, last = divmod(number, len(alphabet))
-    return (_digits(rest, alphabet) if rest else "") + alphabet[last]
+class _Words:
+    """The random words of one group's rows. They are kept in a file, in chunks of rows."""
+
+    def __init__(self, table: str, columns: list[str], scratch: Scratch) -> None:
+        self._table, self.columns, self._scratch = table, columns, scratch
+        self.layout = Layout((), ())
+        self.counts: Counter[Spot] = Counter()
+        self._spots: dict[Spot, int] = {}
+        self._chunks: list[int] = []
+        self._uneven: defaultdict[Spot, set[Agreement]] = defaultdict(set)
+        """The kinds of word to which one pair of trials has given two lengths."""
+
+    def place(self, spot: Spot, code: Code) -> Place:
+        return (self._table, self.columns[spot[0]]), spot[1], code.length
+
+    def fits(self, pair: Pair) -> bool:
+        return pair.first.columns == self.columns and pair.first.count == len(self.layout.numbers)
+
+    def compare(self, pair: Pair, pairs: int, window: Window, *, only_doubts: bool) -> None:
+        earlier, may_vary = map(self._scratch.read, self._chunks), {*self._uneven}
+        self._chunks, self._uneven, self.counts = [], defaultdict(set), Counter()
+        for words in self._by_chunk(pair):
+            known: _Chunk = next(earlier, {})
+            chunk: _Chunk = {}
+            for key, number, spot, one, other in words:
+                since, found = (entry[1], Agreement(*entry[2:])) if (entry := known.get(key)) else (pairs, None)
+                if not (only_doubts and found and not (found.front or found.back)):
+                    if not (both := _cut(one, other, spot[1])):
+                        continue
+                    # A length that changes only from one pair to the next comes from data that has changed.
+                    if found and (spot in may_vary or length_of(*both) in (0, found.shortest)):
+                        found = found.then(*both)
+                    else:
+                        since, found = pairs, Agreement.first(*both, window)
+                if found:
+                    chunk[key] = (number, since, *found)
+                    self.counts[spot] += 1
+                    if not found.shortest and len(self._uneven[spot]) < _MOST_KINDS:
+                        self._uneven[spot].add(found)
+            self._chunks.append(self._scratch.write(chunk))
+
+    def codes(self) -> Iterator[tuple[int, Spot, Code, int]]:
+        """Each word's row, spot and code, and the first pair of trials that had it."""
+        spots = [*self._spots]
+        code_of = lru_cache(_MOST_KINDS)(lambda n, *found: self._code(spots[n], Agreement(*found)))
+        for chunk in map(self._scratch.read, self._chunks):
+            for (_, _, n), (number, since, *found) in chunk.items():
+                yield number, spots[n], code_of(n, *found), since
+
+    def _code(self, spot: Spot, found: Agreement) -> Code:
+        """A word may never show that its length varies, nor from which end to count. Others of its kind do."""
+        if found.shortest:
+            kinds = self._uneven.get(spot, ())
+            found = min((kind for kind in kinds if kind.seen_at(found.shortest, found.longest) == found), default=found)
+        even = found.shortest == found.longest > 0
+        return Code(found.shortest if even else 0, even, found.runs(from_the_end=not even))
+
+    def _by_chunk(self, pair: Pair) -> Iterator[Iterator[_Word]]:
+        shapes, numbers = self.layout
+        loose = {slot for shape in shapes for slot, _ in shape}
+        exact = [slot for slot in range(len(self.columns)) if slot not in loose]
+        spots = [[(slot, h.span) for slot, holes in shape for h in holes if h.kind == "word"] for shape in shapes]
+        numbered = [[(self._spots.setdefault(spot, len(self._spots)), spot) for spot in each] for each in spots]
+
+        def words_in(rows: Iterator[tuple[int, Values, Values]]) -> Iterator[_Word]:
+            twins: dict[int, int] = {}
+            for number, one, other in rows:
+                name = hash(repr([one[slot] for slot in exact]))
+                twins[name] = twin = twins.get(name, 0) + 1
+                for n, spot in numbered[numbers[number]]:
+                    yield (name, twin, n), number, spot, one[spot[0]], other[spot[0]]
+
+        rows = chain.from_iterable(zip(*batch, strict=True) for batch in pair.batches())
+        for _ in range(0, len(numbers), _CHUNK_ROWS):
+            yield words_in(islice(rows, _CHUNK_ROWS))
+
+
+def _cut(one: Any, other: Any, span: Span | None) -> tuple[str | bytes, str | bytes] | None:
+    """The word in this span of a cell, as each trial wrote it."""
+    first, second = cut(one, [span]), cut(other, [span])
+    if first and second and isinstance(first[1][0], str | bytes) and type(first[1][0]) is type(second[1][0]):
+        return first[1][0], second[1][0]
+    return None

@@ -10,7 +10,7 @@ from typing import Any
 from signoff.gate.changes import clocks
 from signoff.gate.changes.cells import DIGITS, UUID, Hole, Holes, Span, pieces, spelling, split
 from signoff.gate.changes.changeset import ChangeSet, identical
-from signoff.gate.changes.codes import Column, FixedCharacters
+from signoff.gate.changes.codes import Column
 from signoff.gate.changes.habits import Habits
 
 _NUMBER = re.compile(r"[-+$]*[0-9][0-9.]*")
@@ -34,7 +34,6 @@ class Evidence:
     first: ChangeSet
     second: ChangeSet
     habits: Habits
-    fixed: FixedCharacters
     key_hole: Callable[[Any, Any], Hole | None]
     """The hole for two numbers that are one new row's key in the two trials."""
     codes: Counter[tuple[Column, int]] = field(default_factory=Counter)
@@ -53,7 +52,7 @@ class Evidence:
             if identical(one, other):
                 return ()
             if type(one) is type(other) is bytes:
-                return (self._word(column, None, one, other),)
+                return (Hole("word"),)
             raise Varies
         if one == other and not clocks.MAY_HOLD_A_TIME.search(one) and not self.habits.holds_transaction.get(column):
             return ()
@@ -120,10 +119,7 @@ class Evidence:
         self.codes[column, span.word] += 1 if is_code else -1
         if not is_code and (span.start or span.stop):  # another piece of the word may be a code, and must not cover it
             self.codes[column, span.word] -= 1
-        return self._word(column, span, one, other)
-
-    def _word(self, column: Column, span: Span | None, one: str | bytes, other: str | bytes) -> Hole:
-        return self.fixed.compare(column, span, one, other, self.first.window)
+        return Hole("word", span)
 
     def _clock(self, column: Column, one: Any, other: Any) -> Hole | None:
         if (first := clocks.moment(one)) is None or (second := clocks.moment(other)) is None:

@@ -14,7 +14,7 @@ from typing import Any
 from signoff.errors import AgentPipelineError
 from signoff.gate.changes import clocks
 from signoff.gate.changes.cells import Hole, Holes
-from signoff.gate.changes.changeset import ChangeSet, Op, identical
+from signoff.gate.changes.changeset import ChangeSet, Group, Op, identical
 from signoff.gate.changes.codes import FixedCharacters
 from signoff.gate.changes.declared import Declared
 from signoff.gate.changes.digests import step
@@ -57,18 +57,19 @@ class Marker:
         for table in {**first.counts, **second.counts}:
             if first.counts.get(table) != second.counts.get(table):
                 raise _other_rows(table)
-        fixed.start(first.counts)
-        evidence = Evidence(first, second, habits, fixed, self._keys.hole_for)
-        marked: dict[tuple[str, Op], Marks] = {}
+        pairs = {name: _pair(group, second.groups[name]) for name, group in first.groups.items()}
+        fixed.start()
+        if last and fixed.is_far_from_done:  # no later call needs its marks
+            fixed.compare_again(pairs, first.window)
+            if fixed.is_far_from_done:
+                return _drafts(first, call)
+        evidence = Evidence(first, second, habits, self._keys.hole_for)
+        marked = {name: Marks(group, call) for name, group in first.groups.items()}
         markers = []
-        for name, group in first.groups.items():  # every key must be known first, as any table may refer to it
-            if group.columns != second.groups[name].columns:
-                raise _other_rows(group.table.name)
-            keys = {*numbered_columns(group), *group.table.references} if group.op == "insert" else set()
-            pair = Pair(group, second.groups[name], [n for n, column in enumerate(group.columns) if column in keys])
-            marks, columns = marked.setdefault(name, Marks(group, call)), declared.of(group.table)
-            self._keys.add(marks, pair, columns.generated)
-            markers.append(_GroupMarker(marks, pair, columns, evidence, self._keys, self._generated))
+        for name, marks in marked.items():  # every key must be known first, as any table may refer to it
+            columns = declared.of(marks.group.table)
+            self._keys.add(marks, pairs[name], columns.generated)
+            markers.append(_GroupMarker(marks, pairs[name], columns, evidence, self._keys, self._generated))
         for marker in markers:
             marker.mark(remember=not last)
         for (column, _), codes in evidence.codes.items():
@@ -77,8 +78,24 @@ class Marker:
         _check_random_references(marked.values())
         for marks in marked.values():
             self._keys.link(marks)
-            marks.fix_characters(fixed)
+        fixed.compare(pairs, {name: marks.layout for name, marks in marked.items()}, first.window)
+        if fixed.is_far_from_done:
+            return _drafts(first, call)
+        for name, marks in marked.items():
+            if not marks.fix_characters(fixed.codes(name)):
+                raise _varies(name[0], marks.group.columns[next(fixed.codes(name))[1][0]])
         return marked
+
+
+def _pair(first: Group, second: Group) -> Pair:
+    if first.columns != second.columns:
+        raise _other_rows(first.table.name)
+    keys = {*numbered_columns(first), *first.table.references} if first.op == "insert" else set()
+    return Pair(first, second, [n for n, column in enumerate(first.columns) if column in keys])
+
+
+def _drafts(changes: ChangeSet, call: int) -> dict[tuple[str, Op], Marks]:
+    return {name: Marks(group, call, {(): 0}, is_draft=True) for name, group in changes.groups.items()}
 
 
 @dataclass

@@ -1,15 +1,17 @@
 """The holes that marking has found so far in a round's trial, and where each generated value first stood."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from signoff.gate.changes.cells import Hole, Holes, Span, cut, spelling
 from signoff.gate.changes.changeset import Group
-from signoff.gate.changes.codes import FixedCharacters
+from signoff.gate.changes.codes import Code, Layout, Spot
 from signoff.gate.changes.earlier import Origin, cell_name
-from signoff.gate.changes.patterns import Pattern, Shape, pack_order
+from signoff.gate.changes.patterns import MAX_SHAPES, Pattern, Shape, pack_order
 from signoff.gate.changes.scratch import Lookup, Scratch
 from signoff.gate.sandbox.interface import Values
 
@@ -26,6 +28,8 @@ class Marks:
     numbers: "array[int]" = field(init=False)
     """The number of each row's shape, in the first trial's order."""
     linked: set[int] = field(default_factory=set)
+    is_draft: bool = False
+    """True for marks without holes, which stand in until more trials have been made. Their preview is exact."""
 
     def __post_init__(self) -> None:
         self.numbers = array("H", [0]) * self.group.count
@@ -35,19 +39,30 @@ class Marks:
         """Whether the first trial alone would have shown all these holes."""
         kinds = {hole.kind for shape in self.shapes for _, holes in shape for hole in holes}
         from_a_sequence = "key" in kinds and any(self.group.table.numbered.values())
-        return kinds.isdisjoint(_RANDOM) and not from_a_sequence
+        return kinds.isdisjoint(_RANDOM) and not (from_a_sequence or self.is_draft)
 
-    def fix_characters(self, fixed: FixedCharacters) -> None:
-        """Give each random word's hole the characters that are not random."""
-        table, columns = self.group.table.name, self.group.columns
-        shapes = [
-            tuple((slot, tuple(fixed.with_fixed((table, columns[slot]), h) for h in holes)) for slot, holes in shape)
-            for shape in self.shapes
-        ]
-        self.shapes = {shape: number for number, shape in enumerate(dict.fromkeys(shapes))}
-        if len(self.shapes) < len(shapes):
-            renumbered = [self.shapes[shape] for shape in shapes]
-            self.numbers = array("H", map(renumbered.__getitem__, self.numbers))
+    @property
+    def layout(self) -> Layout:
+        return Layout([*self.shapes], self.numbers)
+
+    def fix_characters(self, codes: Iterable[tuple[int, Spot, Code]]) -> bool:
+        """Give each random word's hole the characters that are not random. False if that makes too many shapes."""
+        plain, numbers = self.layout
+        shapes = dict(self.shapes)
+        known: dict[tuple[int, tuple[tuple[Spot, Code], ...]], int] = {}
+        self.numbers = array("H", numbers)
+        for row, words in groupby(codes, itemgetter(0)):
+            key = numbers[row], tuple(word[1:] for word in words)
+            if key not in known:
+                known[key] = shapes.setdefault(_with_codes(plain[key[0]], dict(key[1])), len(shapes))
+                if len(shapes) > MAX_SHAPES:
+                    return False
+            self.numbers[row] = known[key]
+        if known:
+            used = {number: new for new, number in enumerate(sorted({*self.numbers}))}
+            self.shapes = {shape: used[number] for shape, number in shapes.items() if number in used}
+            self.numbers = array("H", map(used.__getitem__, self.numbers))
+        return True
 
     def pattern(self) -> Pattern:
         pattern = Pattern(tuple(self.shapes), "", tuple(sorted(self.linked)))
@@ -59,6 +74,13 @@ class Marks:
     def origin(self, slot: int, span: Span | None) -> Origin:
         loose = sorted({self.group.columns[n] for shape in self.shapes for n, _ in shape})
         return Origin(self.group.table.name, self.group.op, self.group.columns[slot], span, tuple(loose))
+
+
+def _with_codes(shape: Shape, codes: Mapping[Spot, Code]) -> Shape:
+    return tuple(
+        (slot, tuple(hole._replace(detail=codes[slot, hole.span]) if hole.kind == "word" else hole for hole in holes))
+        for slot, holes in shape
+    )
 
 
 class _Place(NamedTuple):

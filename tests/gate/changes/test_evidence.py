@@ -128,14 +128,14 @@ def test_rows_whose_words_vary_in_length_need_one_approval(bench):
 
 @on_sqlite
 def test_one_of_many_tokens_that_ends_alike_by_chance_needs_one_approval(bench):
-    endings = ["/A=="]
+    endings = iter(["/A==", "/A=="])
 
     def load(session):
         tokens = [f"{secrets.token_hex(11)}==" for _ in range(260)]
-        tokens[-1] = tokens[-1][:-4] + endings[-1]
+        tokens[-1] = tokens[-1][:-4] + next(endings, tokens[-1][-4:])
         session.execute(text("INSERT INTO orders (status) VALUES (:v)"), [{"v": token} for token in tokens])
 
-    assert bench.recheck(bench.job(load), lambda: endings.append("xQ==")) == []
+    assert bench.recheck(bench.job(load)) == []
 
 
 def spelt(number, alphabet, width):
