@@ -7,6 +7,15 @@ PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
 OPEN = '.card[data-state="open"]'
 
 
+def follow(link):
+    """Scroll to a link and click it. The page refuses a tap in the very frame in which its controls have moved."""
+    link.scroll_into_view_if_needed()
+    link.page.evaluate(
+        "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"
+    )
+    link.click()
+
+
 def press(scope, name):
     scope.get_by_role("button", name=name, exact=True).click()
 

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from signoff import AgentPipeline
 from signoff.testing import Endpoint, Say, call
 from tests.server.console.bank import TOOLS
-from tests.server.console.browsing import OPEN, PHONE, everywhere, press
+from tests.server.console.browsing import OPEN, PHONE, everywhere, follow, press
 from tests.server.harness import PAY, eventually
 
 
@@ -73,7 +73,7 @@ def test_the_list_stays_true_and_keeps_its_filter_pages_and_place(visit, mei, pi
         page.get_by_role("searchbox").fill("tea")
     press(page, "Show more")
     for come_back in (page.go_back, page.get_by_role("main").get_by_role("link", name="Runs").click):
-        oldest.click()
+        follow(oldest)
         expect(page.get_by_role("slider")).to_be_visible()
         come_back()
         expect(oldest).to_be_in_viewport()
