@@ -10,9 +10,7 @@ OPEN = '.card[data-state="open"]'
 def follow(link):
     """Scroll to a link and click it. The page refuses a tap in the very frame in which its controls have moved."""
     link.scroll_into_view_if_needed()
-    link.page.evaluate(
-        "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"
-    )
+    link.page.evaluate("new Promise(go => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(go))))")
     link.click()
 
 
