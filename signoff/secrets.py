@@ -51,8 +51,25 @@ _KEY_DETAIL = re.compile(r"\b(Key \(([^\n]{1,500}?)\)=\()(?s:.*)")
 _BY_SHAPE = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]+(?=@)|(\b(?i:Bearer) )[\w.~+/=-]{8,}|\bsk-[\w*.-]{4,}")
 _NAME_IN_TEXT = re.compile(r"""(?<![\w-])([\w-]++)(=|\\?["'] ?[:=] ?| = (?=["'])|: )""")
 _VALUE_IN_TEXT = re.compile(r"""(b?(\\?["']))(?:(?!\2)(?:\\.|.))*+|(?:(?:Basic|Bearer|Token) )?[^\s&'"]+""")
-URL_PASSWORD = re.compile(r"""(:\\*/\\*/[^\s/:"']*:)(?![0-9]{1,5}[?#\\])([^\s/"'<>]+)(?=@)""")
-"""JSON may escape the slashes, a user may be a mail address, and a port is no password. PostgreSQL runs this too."""
+
+_SLASHES = r"\\*/\\*/"  # JSON may escape them
+_USER = r"""(?!\[[0-9A-Fa-f]*:|git@)[^\s/:"']*:"""  # it may be a mail address, but not `[::1]` or `git@host:team/repo`
+_PORT = r"""(?:[0-9]{1,5}|\$?\{\w+\})(?:[?#\\"']|(?:[,;.:)\]][^@/\s]*)?[/\s])"""
+_BASE_64 = r"[A-Za-z0-9+/\\]{12,}"
+# Base64 may begin like a port and a path, as in `42/kX9f`. Only on the web do paths hold capitals and then an `@`.
+_BEFORE_PASSWORD = (
+    rf":(?:(?<!file:){_SLASHES}{_USER}(?:(?!{_PORT})|(?={_BASE_64}=+@))"
+    rf"|(?<!http:)(?<!https:){_SLASHES}{_USER}(?={_BASE_64}@)(?=[a-z0-9+/\\]*[A-Z]))"
+)
+# It ends at a quote that closes a string, and at the next URL, which keeps the search linear.
+_PASSWORD_WORD = rf"""(?:[^\s"'<>@:]|:(?!{_SLASHES})|["'](?![,;:)\]}}\s]))+"""
+_PASSWORD = (
+    rf"""(?:{_PASSWORD_WORD}(?:@[^\s/"'<>]*)?|@[^\s/"'<>]*)(?=@)"""
+    rf"|{_PASSWORD_WORD}(?: {_PASSWORD_WORD}){{1,5}}(?=@[\w.-]+(?::[0-9]|\\*/))"  # not before a mere mail address
+)
+URL_PASSWORD = re.compile(f"({_BEFORE_PASSWORD})({_PASSWORD})")
+"""PostgreSQL runs this too."""
+
 _NAMING = ("key", "name", "field", "column", "setting", "option", "attribute")
 _ENV_REFERENCE = re.compile(r"\s*env:\s*[A-Za-z_]\w*\s*")
 
@@ -162,15 +179,17 @@ class Secrets:
     def hide_text(self, text: str, known: Iterable[str] = ()) -> str:
         """An error or a log line without secrets.
 
-        It loses the statement and rows that a database quotes, the values of secret names, what has the shape of a
-        credential, the values of secret environment variables, and the `known` secrets.
+        It loses the statement and rows that a database quotes, and all that `hide_credentials` finds.
         """
-        text = _KEY_DETAIL.sub(self._hide_key_detail, _QUOTED_DATA.sub("", text))
+        return self.hide_credentials(_KEY_DETAIL.sub(self._hide_key_detail, _QUOTED_DATA.sub("", text)), known)
+
+    def hide_credentials(self, text: str, known: Iterable[str] = ()) -> str:
+        """Mask the values of secret names and environment variables, what has a credential's shape, and the `known`."""
         in_environment = [value for name, value in os.environ.items() if len(value) >= 8 and is_secret_setting(name)]
         for secret in sorted(filter(None, (*known, *in_environment)), key=len, reverse=True):
             # A local server's key may be "x", which is no reason to garble every word that has one.
             text = text.replace(secret, MASK) if len(secret) >= 8 else re.sub(rf"\b{re.escape(secret)}\b", MASK, text)
-        return self._hide_named_values(_BY_SHAPE.sub(rf"\1\2{MASK}", text))
+        return self._hide_named_values(_BY_SHAPE.sub(rf"\1\2{MASK}", hide_url_passwords(text)))
 
     def in_setting(self, name: str, value: Any) -> bool:
         """Whether a setting is a secret or has one inside, going by names and by the shapes of credentials."""
@@ -227,7 +246,7 @@ def hide_settings(value: Any, name: str = "") -> Any:
 
 def hide_url(url: str) -> str:
     """A provider's URL without its user and its query, which may hold a key under any name."""
-    return re.sub(r"(?s)(?<=\?).+|(?<=//)[^/]*(?=@)", MASK, url)
+    return re.sub(r"(?s)(?<=\?).+|(?<=//)[^/]*(?=@)", MASK, hide_url_passwords(url))
 
 
 def url_has_password(url: str) -> bool:

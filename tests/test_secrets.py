@@ -1,14 +1,18 @@
 """The one rule for secrets."""
 
+import base64
 import json
 import logging
+import random
+import time
 
 import pytest
 from hypothesis import given, settings, strategies as st
 
 from signoff import InvalidInputError, events
 from signoff.logs import get_logger
-from signoff.secrets import USUAL, Secrets, is_secret_name
+from signoff.secrets import USUAL, Secrets, hide_url, hide_url_passwords, is_secret_name
+from tests.urls import ORDINARY_URLS, URLS_WITH_PASSWORDS
 
 SECRET = """password passwd PASSWORD_HASH hashed_password passwordHash password_digest password_hashed password2 token
 reset_token sessionToken developer_token clientSecret aws_secret_access_key api_key_hash APIKey apikey X-Api-Key
@@ -91,6 +95,35 @@ def test_masking_the_text_of_json_is_masking_its_value(value):
 )
 def test_text(text, hidden):
     assert USUAL.hide_text(text) == (hidden or text) == USUAL.hide_text(hidden or text)
+
+
+@pytest.mark.parametrize(("url", "password"), URLS_WITH_PASSWORDS)
+def test_password_of_a_url(url, password):
+    for hide in (hide_url_passwords, USUAL.hide_text):
+        assert hide(f"See {url.format(password)} or mei@example.com") == f"See {url.format('***')} or mei@example.com"
+    assert hide_url_passwords(json.dumps([url.format(password), "a@b"])) == json.dumps([url.format("***"), "a@b"])
+    assert password[-4:] not in hide_url(url.format(password))
+
+
+@pytest.mark.parametrize("text", ORDINARY_URLS)
+def test_url_without_a_password(text):
+    assert hide_url_passwords(text) == text
+
+
+def test_generated_passwords_are_masked_whole():
+    chance = random.Random(1)
+    for size in [12, 16, 24, 32] * 2_000:
+        url = f"postgresql://app:{base64.b64encode(chance.randbytes(size)).decode()}@db/shop"
+        assert hide_url_passwords(url) == "postgresql://app:***@db/shop", url
+
+
+@pytest.mark.parametrize(
+    "piece", ["://a:", "://a:b/", r":\/\/a:b", "://a:1/A", "://a:b c", "a/", "a'", "a ", ":\\", "1,"]
+)
+def test_search_for_passwords_takes_linear_time(piece):
+    started = time.process_time()
+    hide_url_passwords(f"x://a:{piece * 100_000}\n@")
+    assert time.process_time() - started < 2
 
 
 def test_the_working_directory_is_no_password(monkeypatch):

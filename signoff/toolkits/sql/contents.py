@@ -77,7 +77,7 @@ def holds_secret(cell: str | bytes, secrets: Secrets, *, is_cut: bool = False) -
 
 def _hidden(text: str, secrets: Secrets, *, is_cut: bool) -> str:
     if is_cut:  # perhaps in the middle of a password
-        return secrets.hide_json(hide_url_passwords(f"{text}@").removesuffix("@"))
+        return secrets.hide_json(hide_url_passwords(f"{text}@host/").removesuffix("@host/"))
     return hide_url_passwords(secrets.hide_json(text))
 
 

@@ -8,6 +8,7 @@ from signoff import limits
 from signoff.secrets import USUAL
 from signoff.toolkits.sql.contents import mask_inside
 from signoff.toolkits.sql.results import CUT
+from tests.urls import ORDINARY_URLS, URLS_WITH_PASSWORDS
 
 M = "***"
 
@@ -135,6 +136,11 @@ def test_nor_does_one_that_is_cut_anywhere_in_json_inside_json():
             assert shown == M or shown.endswith(CUT)
 
 
+def test_nor_does_one_with_a_slash_or_a_space():
+    for start in ("postgres://app:a/hu", "postgres://app:a hu"):
+        assert mask_inside(start + CUT, USUAL) == f"postgres://app:{M}{CUT}"
+
+
 def test_urls_as_apps_really_store_them(client):
     urls = (
         "smtp://mei@example.com:hush@smtp.example.com",
@@ -151,6 +157,20 @@ def test_urls_as_apps_really_store_them(client):
         assert "URL" in client.error("query_sql", f"SELECT substr(CAST({column} AS text), 18) FROM links"), url
     client.script("UPDATE links SET a = 'http://db:8080?to=mei@example.com'")
     assert client.rows("SELECT substr(a, 11) FROM links") == [["8080?to=mei@example.com"]]
+
+
+def test_passwords_with_slashes_quotes_and_spaces(client):
+    def store(text):
+        client.script("UPDATE links SET a = '{}'".format(text.replace("'", "''")))
+
+    client.script("CREATE TABLE links (a text); INSERT INTO links VALUES ('')")
+    for url, password in URLS_WITH_PASSWORDS:
+        store(url.format(password))
+        assert client.rows("SELECT a FROM links") == [[url.format(M)]]
+        assert "URL" in client.error("query_sql", "SELECT substr(a, 12) FROM links"), password
+    for text in ORDINARY_URLS:
+        store(text)
+        assert client.rows("SELECT substr(a, 1) FROM links") == [[text]]
 
 
 def test_json_that_is_stored_as_bytes(client):

@@ -1,0 +1,37 @@
+"""URLs in which a password is hard to tell from a port and a path. Python and PostgreSQL must agree on them."""
+
+URLS_WITH_PASSWORDS = [
+    ("postgresql://app:{}@db/shop", "kX9/fQ2+hush/Zw=="),
+    ("postgresql://app:{}@db", "/kX9fQ2hush"),
+    ("postgresql://app:{}@db", "//kX9fQ2hush/"),
+    ("postgresql://app:{}@db:5432/shop?user=mei@example.com", "a/b:c#hush"),
+    ("redis://:{}@cache.example.com", "42/kX9fQ2LmhushT"),
+    ("https://app:{}@example.com/users/@mei", "a/hush"),
+    ("https://app:{}@example.com/users/@mei", "hush"),
+    ("https://app:{}@example.com", "42/kX9fQ2Lmhush="),
+    ("smtp://mei@example.com:{}@smtp.example.com", "a/b@hush"),
+    ("mysql://app:{}@db", "@hush"),
+    ("mysql://app:{}@db", "12,hush"),
+    ("mysql://app:{}@db", "it's-hush"),
+    ("mysql://app:{}@db", 'a"hush"'),
+    ("mysql://app:{}@db/shop", "correct horse battery hush"),
+    ("mysql://app:{}@db:3306", "it's hush"),
+]
+ORDINARY_URLS = [
+    "https://host:8080/users/@mei",
+    "https://host:8080/api/v2/Users/mei@example.com/profile",
+    "https://example.com/a:b/@mei",
+    "http://[::1]:8080/users/@mei",
+    "http://host:${PORT}/users/@mei",
+    "postgresql://db:5432/shop?user=mei@example.com",
+    "postgresql://app:@db/shop",
+    "mongodb://one:27017,two:27017/shop?user=mei@example.com",
+    "oci://registry:5000/library/postgres@sha256:ab12",
+    "git+ssh://git@example.com:team/shop.git@v1",
+    "file://C:/Users/mei@example.com/a.txt",
+    "Open http://localhost:8080, then ssh mei@host:22",
+    "Open http://wiki:Main or write to mei@example.com.",
+    "Open http://example.com: it has mei@example.com/profile",
+    "('redis://host:port','mei@example.com')",
+    '{"url":"redis://host:port/0","by":"mei@example.com"}',
+]
