@@ -43,7 +43,7 @@ def review(planner: Planner, bound: BoundTool, sandbox: "Sandbox") -> Review:
     rows, undo = ChangedRows(sandbox, bound.ctx.secrets), undo_in(bound)
     proposal = proposal_of(bound, rows, rows.counts if judged or not undo else None)  # an undo's summary needs none
     judgement = judge(planner.config.rules, bound, proposal) if judged else None
-    return Review(judgement, rows.without_copies(summary_of(bound, proposal)), undo.notes if undo else ())
+    return Review(judgement, summary_of(bound, proposal, rows.without_copies), undo.notes if undo else ())
 
 
 def build_approvals(planner: Planner, plan: Sequence[PlannedCall]) -> tuple[list[StoredApproval], list[Result]]:

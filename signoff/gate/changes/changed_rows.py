@@ -26,6 +26,7 @@ class ChangedRows(Sequence[Change]):
 
     @cached_property
     def counts(self) -> dict[str, dict[str, int]]:
+        self._were_read = True  # a summary that only counts the rows may still quote an argument that they hold
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for table, op, _ in net_changes(self._sandbox):
             counts[table.name][op] += 1

@@ -1,0 +1,79 @@
+"""A summary goes to chat and mail, so it never carries a secret, whatever the tool's function prints."""
+
+import json
+from urllib.parse import quote
+
+import pytest
+from sqlalchemy import text
+
+from signoff import Gate, ToolContext
+from signoff.tools.definition import define_tool
+
+pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+SECRET = "hush  it's\\a/secret"
+
+
+@pytest.fixture
+def summary(bench):
+    """The summary of a call that stores its argument `value` as a password."""
+    bench.sql("CREATE TABLE users (id KEY, password TEXT, note TEXT)", "INSERT INTO users VALUES (1, 'old', '')")
+
+    def store(ctx: ToolContext, value: str = "", password: str = "", pin: int = 0, options: dict | None = None):
+        """Store."""
+        ctx.session.execute(text("UPDATE users SET password = :value, note = 'Now ' || :value"), {"value": value})
+
+    def of(function, effect="database", context=None, **args):
+        gate = Gate(bench.database, [define_tool(store, effect=effect, summary=function)], secrets=["users.pin"])
+        return gate.request("store", args, key="k", context=context).approval.summary
+
+    return of
+
+
+@pytest.mark.parametrize("effect", ["database", "external"])
+@pytest.mark.parametrize("spell", [str, repr, json.dumps, quote])
+def test_secret_argument(summary, effect, spell):
+    line = summary(lambda p: f"Set {spell(p.args['password'])} for Mei", effect, password=SECRET)
+    assert line.replace('"', "") == "Set ******** for Mei"
+
+
+def test_argument_that_the_gate_names(summary):
+    assert summary(lambda p: f"Set {p.args['pin']} for 47", pin=4711) == "Set ******** for 47"
+
+
+def test_secret_inside_an_argument(summary):
+    options = {"db": {"apiKey": "hush-1"}, "dsn": "mysql://app:hush/2@db"}
+    line = summary(lambda p: f"{p.args['options']['db']['apiKey']} {p.args['options']['dsn']}", options=options)
+    assert line.replace("********", "***") == "*** mysql://app:***@db"
+
+
+def test_argument_that_another_one_names(bench):
+    def configure(name: str, value: str):
+        """Configure."""
+
+    gate = Gate(bench.database, [define_tool(configure, summary=lambda p: "Set {name} to {value}".format(**p.args))])
+    for name, shown in (("api_key", "********"), ("theme", "dark")):
+        asked = gate.request("configure", {"name": name, "value": "dark"}, key=name).approval
+        assert asked.summary == f"Set {name} to {shown}"
+
+
+def test_secret_of_the_context(summary):
+    assert summary(lambda p: f"As {p.context['token']}", context={"token": "hush-1"}) == "As ********"
+
+
+def test_credentials_from_elsewhere(summary, monkeypatch):
+    monkeypatch.setenv("STRIPE_KEY", "hush-hush-1")
+    line = summary(lambda _: "hush-hush-1 at mysql://app:hush@db with token=hush [SQL: and more]", "external")
+    assert line == "*** at mysql://app:***@db with token=*** [SQL: and more]"
+
+
+def test_plain_argument_that_becomes_a_secret_cell(summary):
+    assert summary(lambda p: f"Set {p.args['value']}", value="hush-1") == "Set ********"
+
+
+def test_copy_of_a_secret_cell_with_two_spaces(summary):
+    assert summary(lambda p: p.changes[0].after["note"], value=SECRET) == "Now ********"
+
+
+def test_copy_of_a_secret_cell_where_the_line_is_cut(summary):
+    line = summary(lambda p: "x" * 285 + p.changes[0].after["note"] + " and so on", value="hush" * 9)
+    assert line == "x" * 285 + "Now ******** a…"
