@@ -85,6 +85,7 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search("".join(words)) is not None
 
 
+@functools.lru_cache(4096)
 def is_secret_setting(name: str) -> bool:
     """The same for an environment variable or another setting. There `STRIPE_KEY` is a secret, unlike a row's key."""
     return name not in ("PWD", "OLDPWD") and (is_secret_name(name) or name.lower().endswith("key"))
@@ -185,7 +186,8 @@ class Secrets:
 
     def hide_credentials(self, text: str, known: Iterable[str] = ()) -> str:
         """Mask the values of secret names and environment variables, what has a credential's shape, and the `known`."""
-        in_environment = [value for name, value in os.environ.items() if len(value) >= 8 and is_secret_setting(name)]
+        settings = (os.environ.get(name, "") for name in filter(is_secret_setting, os.environ))
+        in_environment = [value for value in settings if len(value) >= 8]
         for secret in sorted(filter(None, (*known, *in_environment)), key=len, reverse=True):
             # A local server's key may be "x", which is no reason to garble every word that has one.
             text = text.replace(secret, MASK) if len(secret) >= 8 else re.sub(rf"\b{re.escape(secret)}\b", MASK, text)
