@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from signoff.encoding import dumps
 from signoff.errors import AgentPipelineError
-from signoff.gate.changes.changeset import Op
+from signoff.gate.changes.changeset import Op, identical
 from signoff.gate.changes.declared import listed_in
 from signoff.gate.changes.scratch import Lookup, Scratch
 from signoff.gate.changes.values import shown, with_named_secrets
@@ -97,6 +97,8 @@ class Survey:
         self._transaction, self._rows, self._scratch = transaction, rows, scratch
         self._obstacles = Findings(rows.secrets)
         self._reused_keys = reused_keys
+        self._is_unchanged = identical if transaction.sqlite else equal
+        """SQLite gives each cell a type of its own, so there a change from 1 to 1.0 is somebody's work."""
         self._seen = Lookup(scratch)
         self._old_keys = Lookup(scratch)
         self._kept_by_database: dict[tuple[str, str], bool] = {}
@@ -200,12 +202,12 @@ class Survey:
                     self._obstacles.add(table, cells, f"belonged to a row of {parent} whose key a new row has taken")
 
     def _check_new_row(self, table: Table, after: Cells, row: LiveRow) -> None:
-        if row.cells == after:
+        if row.cells == after and all(map(self._is_unchanged, row.cells.values(), map(after.get, row.cells))):
             return
         changed = [
             column
             for column, now in row.cells.items()
-            if not equal(now, after.get(column))
+            if not self._is_unchanged(now, after.get(column))
             and column not in self.tables[table.name].computed
             and column not in listed_in(self._rows.terms.ignore, table)
             # Only a time: a trigger that freezes a shipped order's status must not let that order be deleted.
@@ -217,7 +219,7 @@ class Survey:
     def _restored(self, table: Table, before: Cells, after: Cells, total: int | None, row: LiveRow) -> Cells:
         target, changed, terms = dict(before), [], self._rows.terms
         for column, written in after.items():
-            if equal(now := row.cells[column], written) or column in self.tables[table.name].computed:
+            if self._is_unchanged(now := row.cells[column], written) or column in self.tables[table.name].computed:
                 continue
             cells = before[column], written, now
             if column in listed_in(terms.relative, table) and all(type(c) in (int, float, Decimal) for c in cells):

@@ -47,6 +47,17 @@ def test_rows_that_are_named_by_1_and_by_1_point_0_are_told_apart(books):
     assert books.dump("keyed", "loose") == {"keyed": ["(1,)"], "loose": ["(1,)"]}
 
 
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("write", ["UPDATE cells SET n = 1", "INSERT INTO cells VALUES (2, 1, 1)"])
+def test_later_change_from_1_to_1_point_0_is_not_lost(books, write):
+    books.sql("CREATE TABLE cells (id KEY, n, price REAL)", "INSERT INTO cells VALUES (1, 0, 0)")
+    receipt = books.write(write, "UPDATE cells SET price = 2 WHERE n = 1")
+    books.sql("UPDATE cells SET n = 1.0 WHERE n = 1")
+    assert "has changed in n." in books.refusal(receipt)
+    books.sql("UPDATE cells SET n = 1 WHERE n = 1")
+    assert books.undo(receipt) is None
+
+
 def test_an_undo_asks_and_commits_once_in_a_process_without_the_tool(books):
     before, receipt = books.rows(), books.write(REFUND, "DELETE FROM orders WHERE id = 8", user="sam", tenant="acme")
     other = Gate(books.bench.database, [])
