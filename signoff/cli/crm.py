@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from signoff.cli import output
-from signoff.cli.options import database, location
+from signoff.cli.options import database, location, require_database
 
 app = typer.Typer(help="Import, export and search the CRM's data.")
 
@@ -89,11 +89,10 @@ def search(
     """
     from signoff.display.terminal import table
     from signoff.persistence import CustomerManager, MessageManager
-    from signoff.persistence.database import refuse_missing
 
     if after is not None and only is None:
         raise typer.BadParameter("say with --in which list it belongs to.", param_hint="--after")
-    refuse_missing(location())
+    require_database()
     lists: dict[str, tuple[Any, list[str]]] = {
         "customers": (CustomerManager, ["cid", "name", "region", "extra"]),
         "messages": (MessageManager, ["external_mid", "sid", "sender", "created_at", "content"]),

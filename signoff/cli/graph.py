@@ -2,7 +2,7 @@
 
 from signoff.cli import output
 from signoff.cli.arguments import Apid
-from signoff.cli.options import options, pipeline
+from signoff.cli.options import load_app, options, pipeline, require_database
 
 
 def graph(apid: Apid) -> None:
@@ -12,6 +12,8 @@ def graph(apid: Apid) -> None:
       signoff graph shop > shop.mmd
       signoff --json graph shop
     """
+    load_app()  # it may store the preset
+    require_database()
     runner = pipeline().runner
     drawn = runner.graph_of(runner.resolver.resolve(apid, with_model=False)).get_graph()
     if options.json:

@@ -11,7 +11,7 @@ import typer
 from signoff.cli import output, settings_files
 from signoff.cli.arguments import json_object
 from signoff.cli.group import default_command
-from signoff.cli.options import database, database_name, load_app
+from signoff.cli.options import database, database_name, load_app, missing_database, require_database
 from signoff.cli.settings_files import Format, Source, Target, build
 from signoff.cli.unmasking import unmasked
 from signoff.display.terminal import fields
@@ -42,10 +42,11 @@ _FIELDS = [field.name for field in dataclasses.fields(LLMConfig)]
 def list_() -> None:
     """List the stored levels."""
     load_app()
-    levels = [_shown(level, settings) for level, settings in _stored().items()]
-    rows = [{name: each[name] for name in ("level", "model_name", "base_url", "api_key", "context")} for each in levels]
-    none = f"There are no levels in {database_name()}. `signoff llm set` makes one."
-    output.emit(levels, (lambda: output.listing(rows)) if rows else none)
+    if llm_registry.list() and (missing := missing_database()):
+        output.note(missing, "yellow")
+        output.emit([], "No levels are stored.")
+    else:
+        _list_stored()
     for level, config in llm_registry.list().items():
         output.note(f"--app registers level {level} as {config.model_name}, which goes before a stored one.")
 
@@ -141,6 +142,7 @@ def export(
     """Write the levels as TOML or JSON, with *** for each key."""
     if with_keys and str(file or "-") == "-":
         raise typer.BadParameter("keys are written only to a file.", param_hint="--with-keys")
+    require_database()
     entries = {str(level): settings if with_keys else hide_settings(settings) for level, settings in _stored().items()}
     settings_files.write(file, format, "levels", entries)
 
@@ -151,11 +153,20 @@ def _manager() -> "LLMApiConfigManager":
     return LLMApiConfigManager(database())
 
 
+def _list_stored() -> None:
+    require_database()
+    levels = [_shown(level, settings) for level, settings in _stored().items()]
+    rows = [{name: each[name] for name in ("level", "model_name", "base_url", "api_key", "context")} for each in levels]
+    none = f"There are no levels in {database_name()}. `signoff llm set` makes one."
+    output.emit(levels, (lambda: output.listing(rows)) if rows else none)
+
+
 def _stored() -> dict[int, Settings]:
     return {row.level: _settings(row) for row in _manager().list_configs()}
 
 
 def _require(level: int) -> Settings:
+    require_database()
     if settings := _stored().get(level):
         return settings
     raise NotFoundError(f"There is no level {level} in {database_name()}.", hint="`signoff llm` lists them.")

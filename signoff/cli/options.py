@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from signoff.cli import app
 from signoff.cli.streams import streams
-from signoff.errors import NotFoundError
+from signoff.errors import InvalidInputError, NotFoundError
 from signoff.secrets import url_has_password
 
 if TYPE_CHECKING:
@@ -42,6 +42,22 @@ def location() -> str | None:
     return _given_location() or (options.made.database.location if options.made else None)
 
 
+def require_database() -> None:
+    """For a command that sets nothing up: a mistyped path must not become an empty database in which nothing waits."""
+    from signoff.persistence.database import refuse_missing
+
+    refuse_missing(location())
+
+
+def missing_database() -> str | None:
+    """What `require_database` would say, for a command that has loaded the app and can do without a database."""
+    try:
+        require_database()
+    except InvalidInputError as error:
+        return error.message
+    return None
+
+
 def pipeline(*, with_app: bool = True) -> "AgentPipeline":
     """The app's pipeline, or else a new one. A command that runs no tool and no model need not import the app."""
     from signoff.pipeline.pipeline import AgentPipeline
@@ -56,6 +72,7 @@ def pipeline(*, with_app: bool = True) -> "AgentPipeline":
 
 def has_runs() -> bool:
     """Whether the database has the tables of runs. Making a pipeline adds them, which a mere look must not do."""
+    require_database()
     return "runs" in database().installed()
 
 
@@ -71,6 +88,7 @@ def gate(*, with_app: bool = True) -> "Gate":
     from signoff.gate.gate import Gate
     from signoff.gate.toolbox import Toolbox
 
+    require_database()
     if with_app:
         load_app()
     opened = database()

@@ -8,7 +8,7 @@ import typer
 from signoff.cli import output, settings_files
 from signoff.cli.arguments import Apid, json_object
 from signoff.cli.group import default_command
-from signoff.cli.options import database, database_name
+from signoff.cli.options import database, database_name, require_database
 from signoff.cli.settings_files import Format, Source, Target, build
 from signoff.display.terminal import fields, line
 from signoff.errors import InvalidInputError, NotFoundError
@@ -32,6 +32,7 @@ app = typer.Typer(
 @default_command(app, "list")
 def list_() -> None:
     """List the presets."""
+    require_database()
     presets = _manager().list_agent_preset()
     rows = [
         {"apid": each.apid, "name": each.name, "level": each.llm_level, "tools": line(", ".join(each.tools), limit=120)}
@@ -108,7 +109,8 @@ def set_(
 @app.command()
 def delete(apid: Apid) -> None:
     """Delete a preset. Its unfinished runs can still be resumed."""
-    _manager().delete_agent_preset(_require(apid).apid)
+    preset = _require(apid)
+    _manager().delete_agent_preset(preset.apid)
     output.emit({"deleted": apid}, f"Preset {apid} is deleted.")
 
 
@@ -124,6 +126,7 @@ def import_(file: Source, format: Format = None) -> None:
 @app.command()
 def export(file: Target = None, format: Format = None) -> None:
     """Write the presets as TOML or JSON."""
+    require_database()
     listed = [_values(each) for each in _manager().list_agent_preset()]
     entries = {values.pop("apid"): {k: v for k, v in values.items() if v is not None} for values in listed}
     settings_files.write(file, format, "presets", entries)
@@ -136,6 +139,7 @@ def _manager() -> "AgentPresetManager":
 
 
 def _require(apid: str) -> "AgentPreset":
+    require_database()
     preset = _manager().get_agent_preset(apid)
     if preset is None:
         raise NotFoundError(f"There is no preset {apid!r} in {database_name()}.", hint="`signoff presets` lists them.")

@@ -12,9 +12,8 @@ import typer
 from signoff.cli import arguments, output
 from signoff.cli.arguments import After, Limit, OnlyThread, Since, Until, time_option
 from signoff.cli.calls import report_calls
-from signoff.cli.options import command_line, database_name, gate, location, options
+from signoff.cli.options import command_line, database_name, gate, options
 from signoff.display.terminal import call_text, change_counts, receipt_panel
-from signoff.persistence.database import refuse_missing
 from signoff.receipts import Receipt
 
 if TYPE_CHECKING:
@@ -168,7 +167,6 @@ def prune(
 
 
 def _gate(*, with_app: bool = False) -> "Gate":
-    refuse_missing(location())
     return gate(with_app=with_app or bool(options.app))  # the app's gate may know of more secret columns
 
 

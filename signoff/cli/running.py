@@ -10,7 +10,16 @@ from signoff.cli.arguments import Apid, Thread
 from signoff.cli.calls import report_calls
 from signoff.cli.following import Follower, exit_code
 from signoff.cli.history import runs_table
-from signoff.cli.options import gate, has_runs, options, past_runs, pipeline
+from signoff.cli.options import (
+    gate,
+    has_runs,
+    load_app,
+    missing_database,
+    options,
+    past_runs,
+    pipeline,
+    require_database,
+)
 from signoff.limits import MAX_MESSAGE_CHARS
 from signoff.results import AgentPipelineResult
 from signoff.runs.journal.history import conversation
@@ -48,6 +57,7 @@ def resume(thread: Thread) -> None:
     Examples:
       signoff --app shop.py resume t1
     """
+    require_database()
     with Follower(pipeline()) as follower:
         result = follower.resume(thread)
         _report(follower, result)
@@ -73,6 +83,10 @@ def recover() -> None:
     Examples:
       signoff --app shop.py recover
     """
+    load_app()
+    if missing := missing_database():  # no error, since a script may recover before it first starts the application
+        output.note(missing, "yellow")
+        return output.emit([], "Nothing to recover.")
     calls = gate().recover()
     report_calls(calls)
     results = pipeline().recover() if has_runs() else []

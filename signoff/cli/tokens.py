@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from signoff.cli import output
-from signoff.cli.options import database, options
+from signoff.cli.options import database, options, require_database
 
 app = typer.Typer(help="Create, list and revoke the server's tokens. Give each person their own.")
 
@@ -38,6 +38,7 @@ def list_() -> None:
     """List the tokens, without their secrets."""
     from signoff.server.tokens import list_tokens
 
+    require_database()
     found = list_tokens(database())
     rows = [each.model_dump() | {"roles": ", ".join(each.roles)} for each in found]
     output.emit(found, (lambda: output.listing(rows, whole=["id"])) if found else "There are no tokens.")
@@ -53,5 +54,6 @@ def revoke(
     """Revoke all of a person's tokens, or one. Its browser logins and open streams end too."""
     from signoff.server.tokens import revoke_tokens
 
+    require_database()
     revoked = revoke_tokens(database(), name, tenant)
     output.emit(revoked, "\n".join(f"Revoked {each.name}'s token {each.id}." for each in revoked))
