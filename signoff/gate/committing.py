@@ -8,13 +8,13 @@ the receipts and results are stored. So a crash leaves all of that or none, and 
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 from signoff.approvals import Denial
 from signoff.gate import claims, store
 from signoff.gate.approvals import store as approvals
 from signoff.gate.approvals.asking import Review, approval_for, review
-from signoff.gate.approvals.judging import reads_rows
 from signoff.gate.approvals.policies import satisfies
 from signoff.gate.caller import Caller, check_unanswered, publish, recording, result_of
 from signoff.gate.follow_ups import queue
@@ -56,14 +56,13 @@ class _Commit:
         for ready in self._group:
             self._caller.call_started(ready.call)
         writes = [Write(ready.bound, ready.approved.preview if ready.approved else None) for ready in self._group]
-        rules = self._planner.config.rules
-        inspect = self._inspect if any(w.approved or reads_rows(rules, w.bound) for w in writes) else None
         try:
             obstacles = commit_round(
                 self._planner.database,
                 writes,
                 before=self._check,
-                inspect=inspect,
+                inspect=partial(self._inspect, for_approver=False),
+                inspect_changed=partial(self._inspect, for_approver=True),
                 record=self._record,
                 ignore=self._planner.config.ignore,
                 hook_failed=self._hook_failed,
@@ -99,8 +98,8 @@ class _Commit:
         if not all(approvals.is_approved(sql, ready.approved.approval) for ready in self._group if ready.approved):
             raise claims.StateChangedError
 
-    def _inspect(self, index: int, sandbox: "Sandbox") -> None:
-        self._reviews[index] = review(self._planner, self._group[index].bound, sandbox)
+    def _inspect(self, index: int, sandbox: "Sandbox", *, for_approver: bool) -> None:
+        self._reviews[index] = review(self._planner, self._group[index].bound, sandbox, for_approver=for_approver)
 
     def _record(self, sql: Sql, outcomes: list[Outcome], changes: "list[ChangeSet]") -> None:
         from signoff.gate.receipts.issuing import issue

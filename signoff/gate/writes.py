@@ -53,6 +53,7 @@ def commit_round(
     record: Callable[[Sql, list[Outcome], list[ChangeSet]], None],
     ignore: Sequence[str] = (),
     inspect: Inspect | None = None,
+    inspect_changed: Inspect | None = None,
     hook_failed: Callable[[int, BaseException], None] = lambda index, error: None,
 ) -> dict[int, Outcome | Changed]:
     """Run `before`, the calls and `record` in one synced transaction, which commits only if each did as approved.
@@ -60,8 +61,8 @@ def commit_round(
     Returns what stood in the way, by index: a call's failure, or each call that has changed. So an empty dict means
     that everything committed, and any other that nothing did. A failing database raises, so that the round can be
     resumed. After a conflict with another writer everything runs again, `before` and `record` included.
-    `ignore` is the gate's, for the new preview of a call that has changed. `hook_failed` hears of each commit
-    hook of the app's that raises, with the index of its call.
+    `inspect` sees the real run. `inspect_changed` and the gate's `ignore` are for the new trial of a call that has
+    changed. `hook_failed` hears of each commit hook of the app's that raises, with the index of its call.
     """
     changed: dict[int, Preview] = {}
 
@@ -101,7 +102,8 @@ def commit_round(
     failures = in_sandbox(database, "commit", attempt)
     if failures or not changed:
         return failures
-    tried = try_round(database, [*map(_to_try_again, writes[: max(changed) + 1])], inspect, ignore=ignore, afresh=True)
+    again = [*map(_to_try_again, writes[: max(changed) + 1])]
+    tried = try_round(database, again, inspect_changed, ignore=ignore, afresh=True)
     obstacles: dict[int, Outcome | Changed] = {}
     for index, approved in changed.items():
         if isinstance(now := tried[index], Outcome):

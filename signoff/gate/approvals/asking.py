@@ -34,16 +34,18 @@ class Review(NamedTuple):
     """For an undo, what it cannot take back."""
 
 
-def review(planner: Planner, bound: BoundTool, sandbox: "Sandbox") -> Review:
+def review(planner: Planner, bound: BoundTool, sandbox: "Sandbox", *, for_approver: bool = True) -> Review:
+    """Unless an approver will see these rows, only the judgement is made."""
     from signoff.gate.changes.changed_rows import ChangedRows
 
     judged = reads_rows(planner.config.rules, bound)
-    if not (judged or bound.tool.summary):
+    if not (judged or (for_approver and bound.tool.summary)):
         return Review(None, None)
     rows, undo = ChangedRows(sandbox, bound.ctx.secrets), undo_in(bound)
     proposal = proposal_of(bound, rows, rows.counts if judged or not undo else None)  # an undo's summary needs none
     judgement = judge(planner.config.rules, bound, proposal) if judged else None
-    return Review(judgement, summary_of(bound, proposal, rows.without_copies), undo.notes if undo else ())
+    summary = summary_of(bound, proposal, rows.without_copies) if for_approver else None
+    return Review(judgement, summary, undo.notes if undo else ())
 
 
 def build_approvals(planner: Planner, plan: Sequence[PlannedCall]) -> tuple[list[StoredApproval], list[Result]]:

@@ -77,3 +77,23 @@ def test_copy_of_a_secret_cell_with_two_spaces(summary):
 def test_copy_of_a_secret_cell_where_the_line_is_cut(summary):
     line = summary(lambda p: "x" * 285 + p.changes[0].after["note"] + " and so on", value="hush" * 9)
     assert line == "x" * 285 + "Now ******** a…"
+
+
+def test_summary_is_made_for_each_question_and_not_for_the_commit(bench):
+    bench.sql("CREATE TABLE bins (id KEY, stock INTEGER)", "INSERT INTO bins VALUES (1, 5)")
+    lines = []
+
+    def double(ctx: ToolContext):
+        """Double the stock."""
+        ctx.session.execute(text("UPDATE bins SET stock = stock * 2"))
+
+    def summarize(proposal):
+        lines.extend(f"Stock {row.after['stock']}" for row in proposal.changes)
+        return lines[-1]
+
+    gate = Gate(bench.database, [define_tool(double, effect="database", summary=summarize)])
+    gate.approvals.approve(gate.request("double", {}, key="k").approval.id, by="mei")
+    bench.sql("UPDATE bins SET stock = 7")
+    again = gate.resume("k").approval
+    gate.approvals.approve(again.id, by="mei")
+    assert (again.summary, gate.resume("k").status, lines) == ("Stock 14", "done", ["Stock 10", "Stock 14"])
