@@ -48,10 +48,12 @@ from benchmarks.previews import ONE_ROW, job, preview
 call = job(sys.argv[1], ONE_ROW)
 print([imports, *(measure(lambda: preview(call, 1))[1] for _ in range(2))])
 """
+TOKEN = "md5(random()::text)" if "--postgres" in sys.argv else "lower(hex(randomblob(16)))"
 BULK = {
     "update": "UPDATE orders SET total = total + 1, updated_at = CURRENT_TIMESTAMP",
     "insert": f"INSERT INTO orders SELECT id + {BULK_ROWS}, customer, status, total, note, updated_at FROM orders",
     "delete": "DELETE FROM orders",
+    "a random token in": f"UPDATE orders SET note = {TOKEN}",
 }
 
 
