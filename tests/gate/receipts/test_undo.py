@@ -58,6 +58,15 @@ def test_later_change_from_1_to_1_point_0_is_not_lost(books, write):
     assert books.undo(receipt) is None
 
 
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("write", ["INSERT INTO loose VALUES (2)", "UPDATE loose SET n = 2", "DELETE FROM loose"])
+def test_row_with_no_key_and_a_computed_real_that_is_whole(books, write):
+    books.sql("CREATE TABLE loose (n INTEGER, twice REAL AS (n * 2))", "INSERT INTO loose VALUES (1)")
+    before = books.dump("loose")
+    assert books.undo(books.write(write)) is None
+    assert books.dump("loose") == before
+
+
 def test_an_undo_asks_and_commits_once_in_a_process_without_the_tool(books):
     before, receipt = books.rows(), books.write(REFUND, "DELETE FROM orders WHERE id = 8", user="sam", tenant="acme")
     other = Gate(books.bench.database, [])

@@ -91,7 +91,7 @@ class TableLog:
         order = ", ".join(f"log.{slot}" for slot in self.key_slots.split(", "))
         return [
             f"SELECT {self._present()} AND NOT net.fresh, {', '.join(f'log.{self.slots[c]}' for c in part)}, "
-            f"{', '.join(f'now.{quote(c)}' for c in part)} {self._net('LEFT')} "
+            f"{', '.join(map(self._now, part))} {self._net('LEFT')} "
             f"WHERE log.entry = {Entry.EXISTED} ORDER BY {order}"
             for part in (names[n : n + _COLUMNS_A_QUERY] for n in range(0, len(names), _COLUMNS_A_QUERY))
         ]
@@ -107,7 +107,7 @@ class TableLog:
             yield NetChange(before, after if parts[0][0] else None)
 
     def inserted(self, sql: sqlite3.Connection) -> Iterator[NetChange]:
-        columns = ", ".join(f"now.{quote(column)}" for column in self.table.columns)
+        columns = ", ".join(map(self._now, self.table.columns))
         for row in sql.execute(
             f"SELECT net.fresh, {columns} {self._net('CROSS')} "
             f"WHERE log.entry != {Entry.EXISTED} OR net.fresh ORDER BY coalesce(net.made, net.first)"
@@ -140,6 +140,15 @@ class TableLog:
             f"ON {' AND '.join(f'now.{quote(column)} = log.{self.slots[target]}' for column, target in pairs)} "
             f"WHERE log.t = {self.layout.number} AND log.entry = {Entry.EXISTED} "
             f"AND NOT EXISTS (SELECT 1 FROM {self.target} AS parent WHERE {gone})"
+        )
+
+    def _now(self, column: str) -> str:
+        """A cell of the row `now`. A virtual column's 2.0 would come out of an `ORDER BY` as 2."""
+        cell = f"now.{quote(column)}"
+        return (
+            f"CASE typeof({cell}) WHEN 'real' THEN {cell} * 1.0 ELSE {cell} END"
+            if column in self.table.computed
+            else cell
         )
 
     def _net(self, join: str) -> str:
