@@ -53,22 +53,35 @@ _NAME_IN_TEXT = re.compile(r"""(?<![\w-])([\w-]++)(=|\\?["'] ?[:=] ?| = (?=["'])
 _VALUE_IN_TEXT = re.compile(r"""(b?(\\?["']))(?:(?!\2)(?:\\.|.))*+|(?:(?:Basic|Bearer|Token) )?[^\s&'"]+""")
 
 _SLASHES = r"\\*/\\*/"  # JSON may escape them
-_USER = r"""(?!\[[0-9A-Fa-f]*:|git@)[^\s/:"']*:"""  # it may be a mail address, but not `[::1]` or `git@host:team/repo`
-_PORT = r"""(?:[0-9]{1,5}|\$?\{\w+\})(?:[?#\\"']|(?:[,;.:)\]][^@/\s]*)?[/\s])"""
+_WIDE_MARKS = r"\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f"  # Chinese and Japanese end a URL with these, not with a space
+# It may be a mail address, but not `[::1]`, `git@host:team/repo`, or a host with a query or more text.
+_USER = rf"""(?!\[[0-9A-Fa-f]*:|git@)[^\s/:"'?,|<>{_WIDE_MARKS}]*(?<!mailto):"""
+_PORT = r"""(?:[0-9]{1,5}|\$?\{\w+\}|\$?PORT)(?:[?#\\"'<>]|\]\(|(?:[,;.:)\]][^@/\s]*)?[/\s])"""
+_DOMAIN = r"[\w-]+(?:\.[\w-]+)+"
+_WEB_HOST_IN_A_LIST = rf"(?:(?<=http:)|(?<=https:)){_SLASHES}(?:localhost|{_DOMAIN}):[0-9]{{1,5}}[,;|]"
 _BASE_64 = r"[A-Za-z0-9+/\\]{12,}"
 # Base64 may begin like a port and a path, as in `42/kX9f`. Only on the web do paths hold capitals and then an `@`.
 _BEFORE_PASSWORD = (
-    rf":(?:(?<!file:){_SLASHES}{_USER}(?:(?!{_PORT})|(?={_BASE_64}=+@))"
+    rf":(?:(?<!file:)(?!{_WEB_HOST_IN_A_LIST}){_SLASHES}{_USER}(?:(?!{_PORT})|(?={_BASE_64}=+@))"
     rf"|(?<!http:)(?<!https:){_SLASHES}{_USER}(?={_BASE_64}@)(?=[a-z0-9+/\\]*[A-Z]))"
 )
-# It ends at a quote that closes a string, and at the next URL, which keeps the search linear.
-_PASSWORD_WORD = rf"""(?:[^\s"'<>@:]|:(?!{_SLASHES})|["'](?![,;:)\]}}\s]))+"""
+# It ends at a quote that closes a string, at an HTML tag, and at the next URL, which keeps the search linear.
+_PASSWORD_WORD = rf"""(?:[^\s"'<>@:{_WIDE_MARKS}]|:(?!{_SLASHES})|["'>](?![,;:)\]}}\s])|<(?!/?[A-Za-z]+[\s/>]))+"""
+_AFTER_AN_AT = rf"""@(?!{_DOMAIN}[,;|]|[\w.:-]+\?\w+=)[^\s/"'<>{_WIDE_MARKS}]*"""  # unless that is plainly the host
 _PASSWORD = (
-    rf"""(?:{_PASSWORD_WORD}(?:@[^\s/"'<>]*)?|@[^\s/"'<>]*)(?=@)"""
+    rf"(?:{_PASSWORD_WORD}(?:{_AFTER_AN_AT})?|{_AFTER_AN_AT})(?=@)"
     rf"|{_PASSWORD_WORD}(?: {_PASSWORD_WORD}){{1,5}}(?=@[\w.-]+(?::[0-9]|\\*/))"  # not before a mere mail address
 )
 URL_PASSWORD = re.compile(f"({_BEFORE_PASSWORD})({_PASSWORD})")
 """PostgreSQL runs this too."""
+
+# In prose, `sk-1234` is an article and `Bearer Instruments` a firm, and a quote that stays open must not hide the rest.
+_SHAPE_IN_PROSE = re.compile(r"(\b(?i:Bearer) )[\w.~+/=-]{16,}|\bsk-[\w*.-]{16,}", re.ASCII)
+_QUOTED_WORD = rf"(?:(?!\2)(?:\\.|[^\s{_WIDE_MARKS}]))++"
+_VALUE_IN_PROSE = re.compile(
+    rf"""(b?(\\?["'])){_QUOTED_WORD}(?:(?: {_QUOTED_WORD}){{1,5}}(?=\2(?!\w)))?"""
+    rf"""|(?:(?:Basic|Bearer|Token) )?[^\s&'"{_WIDE_MARKS}]+"""
+)
 
 _NAMING = ("key", "name", "field", "column", "setting", "option", "attribute")
 _ENV_REFERENCE = re.compile(r"\s*env:\s*[A-Za-z_]\w*\s*")
@@ -186,12 +199,13 @@ class Secrets:
 
     def hide_credentials(self, text: str, known: Iterable[str] = ()) -> str:
         """Mask the values of secret names and environment variables, what has a credential's shape, and the `known`."""
-        settings = (os.environ.get(name, "") for name in filter(is_secret_setting, os.environ))
-        in_environment = [value for value in settings if len(value) >= 8]
-        for secret in sorted(filter(None, (*known, *in_environment)), key=len, reverse=True):
-            # A local server's key may be "x", which is no reason to garble every word that has one.
-            text = text.replace(secret, MASK) if len(secret) >= 8 else re.sub(rf"\b{re.escape(secret)}\b", MASK, text)
-        return self._hide_named_values(_BY_SHAPE.sub(rf"\1\2{MASK}", hide_url_passwords(text)))
+        text = hide_url_passwords(_hide_known(text, known))
+        return self._hide_named_values(_BY_SHAPE.sub(rf"\1\2{MASK}", text), _VALUE_IN_TEXT)
+
+    def hide_in_prose(self, text: str) -> str:
+        """The same for a text that a person decides by, in which masking too much does harm as well."""
+        text = hide_url_passwords(_hide_known(text, ()))
+        return self._hide_named_values(_SHAPE_IN_PROSE.sub(rf"\1{MASK}", text), _VALUE_IN_PROSE)
 
     def in_setting(self, name: str, value: Any) -> bool:
         """Whether a setting is a secret or has one inside, going by names and by the shapes of credentials."""
@@ -214,7 +228,7 @@ class Secrets:
         ending = re.search(r"\) (already exists|is not present in|is still referenced from)[^\n()]*$", found[0])
         return f"{found[1]}{MASK}{ending[0] if ending else ')'}"
 
-    def _hide_named_values(self, text: str) -> str:
+    def _hide_named_values(self, text: str, values: re.Pattern[str]) -> str:
         """Mask `password=abc`, `'password': 'abc'` and `X-Api-Key: abc`, but not `Wrong password: try again`."""
         pieces, done = [], 0
         for found in _NAME_IN_TEXT.finditer(text):
@@ -225,7 +239,7 @@ class Secrets:
                 continue
             if found[2] == ": " and "-" not in name and name != "Authorization":
                 continue
-            if value := _VALUE_IN_TEXT.match(text, found.end()):
+            if value := values.match(text, found.end()):
                 pieces += [text[done : found.end()], value[1] or "", MASK]
                 done = value.end()
         return "".join([*pieces, text[done:]])
@@ -253,6 +267,16 @@ def hide_url(url: str) -> str:
 
 def url_has_password(url: str) -> bool:
     return re.search(r"://.*(:.*@|password)", url) is not None
+
+
+def _hide_known(text: str, known: Iterable[str]) -> str:
+    """Mask these secrets, and those of the environment."""
+    settings = (os.environ.get(name, "") for name in filter(is_secret_setting, os.environ))
+    in_environment = [value for value in settings if len(value) >= 8]
+    for secret in sorted(filter(None, (*known, *in_environment)), key=len, reverse=True):
+        # A local server's key may be "x", which is no reason to garble every word that has one.
+        text = text.replace(secret, MASK) if len(secret) >= 8 else re.sub(rf"\b{re.escape(secret)}\b", MASK, text)
+    return text
 
 
 def _is_filled(value: Any) -> bool:

@@ -110,6 +110,11 @@ def test_url_without_a_password(text):
     assert hide_url_passwords(text) == text
 
 
+@pytest.mark.parametrize("rest", ["db?user=", "db.example.com,5000,", "db。退款5000元。"])
+def test_password_does_not_reach_to_a_mail_address_after_the_host(rest):
+    assert hide_url_passwords(f"mysql://app:hush@{rest}mei@example.com") == f"mysql://app:***@{rest}mei@example.com"
+
+
 def test_generated_passwords_are_masked_whole():
     chance = random.Random(1)
     for size in [12, 16, 24, 32] * 2_000:

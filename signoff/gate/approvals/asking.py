@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from signoff.approvals import Approval, Denial
 from signoff.encoding import dumps
 from signoff.errors import InvalidInputError
-from signoff.gate.approvals.judging import Judgement, judge, proposal_of, reads_rows, summary_of
+from signoff.gate.approvals.judging import Judgement, judge, proposal_of, reads_rows
 from signoff.gate.approvals.policies import strictest
+from signoff.gate.approvals.summaries import summary_of
 from signoff.gate.changes.preview import NO_CHANGE, Preview
 from signoff.gate.planning import NeedsApproval, PlannedCall, Planner, ReadyCall, UnknownToolError, WaitingCall
 from signoff.gate.receipts import undo_in
@@ -44,7 +45,7 @@ def review(planner: Planner, bound: BoundTool, sandbox: "Sandbox", *, for_approv
     rows, undo = ChangedRows(sandbox, bound.ctx.secrets), undo_in(bound)
     proposal = proposal_of(bound, rows, rows.counts if judged or not undo else None)  # an undo's summary needs none
     judgement = judge(planner.config.rules, bound, proposal) if judged else None
-    summary = summary_of(bound, proposal, rows.without_copies) if for_approver else None
+    summary = summary_of(bound, proposal, rows.secret_values) if for_approver else None
     return Review(judgement, summary, undo.notes if undo else ())
 
 

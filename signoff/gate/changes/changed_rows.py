@@ -1,17 +1,14 @@
 """All the rows that a call has just changed, as people read them, without holding them in memory."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import islice, repeat
 from typing import Any
 
 from signoff.approvals import Change
 from signoff.gate.changes.changeset import flat, net_changes
-from signoff.gate.changes.copies import KnownSecrets, copy_hider, secret_values
-from signoff.gate.changes.preview import MASK
-from signoff.gate.changes.scratch import Scratch
+from signoff.gate.changes.copies import secret_values
 from signoff.gate.changes.values import shown, with_named_secrets
 from signoff.gate.sandbox.interface import Sandbox, Table, Values
 from signoff.secrets import Secrets
@@ -39,20 +36,13 @@ class ChangedRows(Sequence[Change]):
             before, after = _shown(table, row.before, secrets), _shown(table, row.after, secrets, row.before)
             yield Change(table=table.name, op=op, key=table.key, before=before, after=after)
 
-    def without_copies(self, text: str | None) -> str | None:
-        """A text that was made from these rows, without the secrets that their cells repeat.
+    def secret_values(self, besides: Collection[str]) -> Iterator[Any]:
+        """The secrets that a text made from these rows may repeat. `besides` is as for `copies.secret_values`.
 
         The rows themselves keep such copies, or a password of "admin" would hide that role from a rule.
         """
-        if not (text and self._were_read):
-            return text
-        values = (
-            value
-            for table, _, row in net_changes(self._sandbox)
-            for value in secret_values(table, [flat(row)], self._secrets)
-        )
-        with closing(Scratch()) as scratch:
-            return copy_hider(KnownSecrets(values, scratch).found_in([text]))(text, MASK)
+        for table, _, row in net_changes(self._sandbox) if self._were_read else ():
+            yield from secret_values(table, [flat(row)], self._secrets, besides)
 
     def __len__(self) -> int:
         return sum(sum(ops.values()) for ops in self.counts.values())

@@ -7,7 +7,7 @@ mail escapes a secret's punctuation, so a text is searched as it is and with tho
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from json.encoder import encode_basestring, encode_basestring_ascii
@@ -116,8 +116,13 @@ def secrets_of(changes: ChangeSet, secrets: Secrets) -> Iterator[Any]:
             yield from secret_values(group.table, rows, secrets)
 
 
-def secret_values(table: Table, rows: Sequence[Values], secrets: Secrets) -> Iterator[Any]:
-    """What a `Group`'s rows hold in secret columns, under secret JSON keys, and as the passwords of URLs."""
+def secret_values(
+    table: Table, rows: Sequence[Values], secrets: Secrets, besides: Collection[str] = ()
+) -> Iterator[Any]:
+    """What a `Group`'s rows hold in secret columns, under secret JSON keys, and as the passwords of URLs.
+
+    Those in `besides`, spelt as by `secrets_in`, count only in a secret column.
+    """
     found: set[Any] = set()
     for some in ([row] for row in rows) if may_name_secrets(table) else [rows]:
         named, width = with_named_secrets(table, some, secrets), len(table.columns)
@@ -126,7 +131,7 @@ def secret_values(table: Table, rows: Sequence[Values], secrets: Secrets) -> Ite
                 slots = range(position, len(some[0]) - 1, width)
                 found.update(row[slot] for slot in slots for row in some)
     for cell in {*may_hide_secrets(chain.from_iterable(rows))}:
-        found.update(secrets_in(cell, secrets))
+        found.update(secret for secret in secrets_in(cell, secrets) if secret not in besides)
     for value in found:
         parts = [value]
         if type(value) is bytes:  # such as a bcrypt hash, which may be copied as text

@@ -70,6 +70,58 @@ def test_plain_argument_that_becomes_a_secret_cell(summary):
     assert summary(lambda p: f"Set {p.args['value']}", value="hush-1") == "Set ********"
 
 
+def test_new_password_that_begins_with_the_old_one(bench, summary):
+    bench.sql("UPDATE users SET password = 'hush'")
+    assert summary(lambda p: f"Set {p.args['password']}", value="a hash", password="hush-2027") == "Set ********"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Pay Bearer Instruments 5000",
+        "Pay the bearer 5000.00EUR",
+        "Order 5000 of sk-1234",
+        '{"site":"https://example.com","amount":5000,"to":"mei@example.com"}',
+        "<a href=http://wiki:8080>mei@example.com</a>",
+    ],
+)
+def test_ordinary_text_is_shown(summary, line):
+    assert summary(lambda _: line, "external") == line
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("Send Bearer hush.hush.hush.hush and sk-hush-hush-hush-hush", "Send Bearer *** and ***"),
+        ("Send password='open sesame' to Mei", "Send password='***' to Mei"),
+        ("token=hush。退款5000元", "token=***。退款5000元"),
+    ],
+)
+def test_credential_is_masked_to_its_end(summary, line, shown):
+    assert summary(lambda _: line, "external") == shown
+
+
+@pytest.mark.parametrize("effect", ["database", "external"])
+@pytest.mark.parametrize(
+    "memo", ['token="', 'token="a', "token='a", "x://a:5000@b", '{"token": 5000}', '{"token": "pay 5000 to Mei"}']
+)
+def test_text_of_the_model_does_not_hide_the_rest(bench, memo, effect):
+    def pay(ctx: ToolContext, memo: str):
+        """Pay."""
+        ctx.session.execute(text("UPDATE orders SET status = :memo"), {"memo": memo})
+
+    tool = define_tool(pay, effect=effect, summary=lambda p: f"{p.args['memo']} so pay 5000 to Mei's shop")
+    asked = Gate(bench.database, [tool]).request("pay", {"memo": memo}, key="k").approval
+    assert asked.summary.endswith(" so pay 5000 to Mei's shop")
+
+
+@pytest.mark.parametrize("spell", [str, repr, json.dumps])
+def test_long_phrase_inside_an_argument(summary, spell):
+    value = json.dumps({"private_key": "a b c d e f g\nhush", "amount": 5000})
+    line = summary(lambda p: spell(p.args["value"]), "external", value=value)
+    assert line == spell(json.dumps({"private_key": "***", "amount": 5000}))
+
+
 def test_copy_of_a_secret_cell_with_two_spaces(summary):
     assert summary(lambda p: p.changes[0].after["note"], value=SECRET) == "Now ********"
 
