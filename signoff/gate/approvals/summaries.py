@@ -13,6 +13,9 @@ from signoff.logs import get_logger
 from signoff.tools.tool import BoundTool
 
 _SUMMARY_CHARS = 300
+_SEARCHED_CHARS = 20_000
+"""The search takes time for each secret and each character, so it reads only the start of a longer text."""
+_LONGEST_ESCAPE = 12  # of one character, in a URL
 _log = get_logger("signoff")
 
 RowSecrets = Callable[[Collection[str]], Iterable[object]]
@@ -39,7 +42,8 @@ def _without_copies(text: str, bound: BoundTool, in_rows: RowSecrets) -> str:
     from signoff.gate.changes.scratch import Scratch
     from signoff.gate.sandbox.interface import Table
 
-    text, planted = _without_planted(text, bound)
+    is_cut = len(text) > _SEARCHED_CHARS
+    text, planted = (text[:_SEARCHED_CHARS], set[str]()) if is_cut else _without_planted(text, bound)
     found: list[object] = []
     for given in filter(None, (bound.arguments.shown, bound.ctx.context)):
         cells = (dumps(value) if isinstance(value, dict | list) else value for value in given.values())
@@ -47,7 +51,8 @@ def _without_copies(text: str, bound: BoundTool, in_rows: RowSecrets) -> str:
     as_in_python = (repr(each)[1:-1] for each in found if isinstance(each, str))
     with closing(Scratch()) as scratch:
         known = KnownSecrets(chain(found, as_in_python, in_rows(planted)), scratch)
-        return copy_hider(known.found_in([text]))(text, MASK)
+        text = copy_hider(known.found_in([text]))(text, MASK)
+    return f"{text[: -1 - _LONGEST_ESCAPE * known.longest]}…" if is_cut else text  # it may end inside a secret
 
 
 def _without_planted(text: str, bound: BoundTool) -> tuple[str, set[str]]:

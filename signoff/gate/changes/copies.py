@@ -50,7 +50,8 @@ class KnownSecrets:
         self._scratch = scratch
         self._few: set[str] = set()
         self._table, self._shortest, self._end_sizes = "", 0, set[int]()
-        self._read(chain.from_iterable(map(_spellings, values)))
+        self.longest = 0
+        self._read(map(self._measured, chain.from_iterable(map(_spellings, values))))
 
     def __bool__(self) -> bool:
         return bool(self._few)
@@ -62,6 +63,10 @@ class KnownSecrets:
         candidates = chain(self._few, self._ending_in(distinct))
         inside = (secret for secret in candidates if secret in text)
         return {secret for secret in inside if len(secret) > _SHORTEST or re.search(_pattern(secret), text)}
+
+    def _measured(self, secret: str) -> str:
+        self.longest = max(self.longest, len(secret))
+        return secret
 
     def _read(self, secrets: Iterator[str]) -> None:
         for secret in secrets:

@@ -1,6 +1,7 @@
 """A summary goes to chat and mail, so it never carries a secret, whatever the tool's function prints."""
 
 import json
+import time
 from urllib.parse import quote
 
 import pytest
@@ -120,6 +121,18 @@ def test_long_phrase_inside_an_argument(summary, spell):
     value = json.dumps({"private_key": "a b c d e f g\nhush", "amount": 5000})
     line = summary(lambda p: spell(p.args["value"]), "external", value=value)
     assert line == spell(json.dumps({"private_key": "***", "amount": 5000}))
+
+
+def test_long_summary_with_many_secrets_takes_linear_time(summary):
+    options = {"all": [f"x://a:hush{n:05}@b?q=%20" for n in range(20_000)]}
+    started = time.process_time()
+    assert summary(lambda p: " ".join(p.args["options"]["all"]), "external", options=options).startswith("x://a:***@b")
+    assert time.process_time() - started < 4
+
+
+@pytest.mark.parametrize("line", ["Set {}", "Set" + " " * 19_990 + "{}"], ids=["at once", "after spaces"])
+def test_secret_that_reaches_past_what_is_searched(summary, line):
+    assert "hush" not in summary(lambda p: line.format(p.args["password"]), "external", password="hush" * 6_000)
 
 
 def test_copy_of_a_secret_cell_with_two_spaces(summary):
