@@ -15,13 +15,14 @@ from functools import cached_property, lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from signoff.gate.changes.agreement import Agreement, Runs as Runs, as_text, length_of
+from signoff.gate.changes.agreement import Agreement, Runs, as_text, length_of
 from signoff.gate.changes.cells import Span, cut
 from signoff.gate.changes.changeset import Op
 from signoff.gate.changes.clocks import Window
 from signoff.gate.changes.pairing import Pair
 from signoff.gate.changes.patterns import Shape
 from signoff.gate.changes.scratch import Scratch
+from signoff.gate.changes.shuffles import ByLength, Shuffle
 from signoff.gate.sandbox.interface import Values
 
 _COMPARISONS = 6
@@ -54,16 +55,24 @@ class Code(NamedTuple):
     even: bool
     """Whether every trial gave it that length."""
     fixed: Runs = ()
+    by_length: ByLength = ()
+    """For words of several lengths that come in a random order."""
+
+    @property
+    def fixes_any(self) -> bool:
+        return bool(self.fixed or self.by_length)
 
     def may_have_length(self, length: int) -> bool:
         return not self.even or abs(length - self.length) <= max(2, self.length // 4)
 
     def fixed_part(self, word: str | bytes) -> list[str | int]:
         """The fixed characters of a word. With its length, since `SAVE100AB64A688` begins with `SAVE10` too."""
-        if not self.fixed:
+        if not self.fixes_any:
             return []
         text = as_text(word)
-        return [*(text[start : stop or None] for start, stop in self.fixed), len(text) if self.even else 0]
+        parts = [text[start : stop or None] for start, stop in self.fixed]
+        parts += (text[position] for position in dict(self.by_length).get(len(text), ()))
+        return [*parts, len(text) if self.even or self.by_length else 0]
 
 
 class Layout(NamedTuple):
@@ -77,7 +86,7 @@ class Layout(NamedTuple):
 class FixedCharacters:
     """The positions in which one call's random words have agreed, in all its trials so far."""
 
-    def __init__(self, confirmed: dict[Place, Runs]) -> None:
+    def __init__(self, confirmed: dict[Place, Code]) -> None:
         """`confirmed` is what earlier calls of the tool found to be fixed, which needs no repeats again."""
         self._confirmed = confirmed
         self._groups: dict[tuple[str, Op], _Words] = {}
@@ -134,21 +143,21 @@ class FixedCharacters:
             comparisons, kinds = self._pairs - since + 1, fewest[spot]
             if code not in kinds or comparisons < kinds[code]:
                 kinds[code] = comparisons
-                if code.fixed and comparisons < _COMPARISONS and not self._is_confirmed(words, spot, code):
+                if code.fixes_any and comparisons < _COMPARISONS and not self._is_confirmed(words, spot, code):
                     return False
         for spot, kinds in fewest.items():
             # What all words have in common is no likelier by chance than it would be for one.
             needed = _COMPARISONS + (words.counts[spot].bit_length() // 2 if len(kinds) > 1 else 0)
             lengths = Counter(code.length for code in kinds)
-            for code in (code for code in kinds if code.fixed):
+            for code in (code for code in kinds if code.fixes_any):
                 if kinds[code] >= needed:
-                    self._confirmed[words.place(spot, code)] = code.fixed
+                    self._confirmed[words.place(spot, code)] = code
                 elif lengths[code.length] > 1 or not self._is_confirmed(words, spot, code):
                     return False
         return True
 
     def _is_confirmed(self, words: "_Words", spot: Spot, code: Code) -> bool:
-        return self._confirmed.get(words.place(spot, code)) == code.fixed
+        return self._confirmed.get(words.place(spot, code)) == code
 
 
 class _Words:
@@ -162,6 +171,7 @@ class _Words:
         self._chunks: list[int] = []
         self._uneven: defaultdict[Spot, set[Agreement]] = defaultdict(set)
         """The kinds of word to which one pair of trials has given two lengths."""
+        self._shuffles: defaultdict[Spot, Shuffle] = defaultdict(Shuffle)
 
     def place(self, spot: Spot, code: Code) -> Place:
         return (self._table, self.columns[spot[0]]), spot[1], code.length
@@ -177,9 +187,12 @@ class _Words:
             chunk: _Chunk = {}
             for key, number, spot, one, other in words:
                 since, found = (entry[1], Agreement(*entry[2:])) if (entry := known.get(key)) else (pairs, None)
-                if not (only_doubts and found and not (found.front or found.back)):
+                may_be_shuffled = self._shuffles[spot].fixes_any if only_doubts else pair.first.count > 1
+                if may_be_shuffled or not (only_doubts and found and not (found.front or found.back)):
                     if not (both := _cut(one, other, spot[1])):
                         continue
+                    if may_be_shuffled:
+                        self._shuffles[spot].add(*both)
                     # A length that changes only from one pair to the next comes from data that has changed.
                     if found and (spot in may_vary or length_of(*both) in (0, found.shortest)):
                         found = found.then(*both)
@@ -191,6 +204,8 @@ class _Words:
                     if not found.shortest and len(self._uneven[spot]) < _MOST_KINDS:
                         self._uneven[spot].add(found)
             self._chunks.append(self._scratch.write(chunk))
+        for shuffle in self._shuffles.values():
+            shuffle.end_pair()
 
     def codes(self) -> Iterator[tuple[int, Spot, Code, int]]:
         """Each word's row, spot and code, and the first pair of trials that had it."""
@@ -205,8 +220,10 @@ class _Words:
         if found.shortest:
             kinds = self._uneven.get(spot, ())
             found = min((kind for kind in kinds if kind.seen_at(found.shortest, found.longest) == found), default=found)
+        shuffle = self._shuffles[spot]
+        found = found._replace(front=found.front | shuffle.positions)
         even = found.shortest == found.longest > 0
-        return Code(found.shortest if even else 0, even, found.runs(from_the_end=not even))
+        return Code(found.shortest if even else 0, even, found.runs(from_the_end=not even), shuffle.by_length)
 
     def _by_chunk(self, pair: Pair) -> Iterator[Iterator[_Word]]:
         shapes, numbers = self.layout

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from signoff.gate.changes.cells import pieces, split
 from signoff.gate.changes.changeset import ChangeSet
 from signoff.gate.changes.clocks import MAY_HOLD_A_TIME, Moment, Window, moment
-from signoff.gate.changes.codes import Column, Place, Runs
+from signoff.gate.changes.codes import Code, Column, Place
 from signoff.gate.changes.drawn import numbers_in
 from signoff.tools.tool import Tool
 
@@ -39,7 +39,7 @@ class Habits:
     holds_transaction: dict[Column, bool] = field(default_factory=dict)
     steady: set[int] = field(default_factory=set)
     """The `traits` of changes that were the same in two trials, but for the clock."""
-    fixed_characters: dict[Place, Runs] = field(default_factory=dict)
+    fixed_characters: dict[Place, Code] = field(default_factory=dict)
     """The characters of its random words that repeated trials have shown to be fixed."""
 
     def offset_of(self, column: Column, time: Moment, window: Window) -> float | None:

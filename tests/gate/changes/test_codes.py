@@ -119,3 +119,26 @@ def test_later_call_may_copy_many_words(bench):
     ]
     assert bench.recheck_round(jobs, lambda: percents.append(90))[0]
     assert bench.recheck_round(jobs) == [[], []]
+
+
+SHUFFLED = {
+    "two offers": lambda percent: f"SAVE{percent or 25}{code()}",
+    "nothing in common": lambda percent: f"{percent or 25}{code()}",
+    "uneven codes": lambda percent: f"SAVE{percent or 25}{uneven()}",
+    "offers of two widths": lambda percent: f"SAVE{percent or 1}{code()}",
+    "at the end": lambda percent: f"{code()}OFF{percent or 1}",
+}
+
+
+@pytest.mark.parametrize("rows", [2, 12, 600])
+@pytest.mark.parametrize("kind", SHUFFLED)
+def test_shuffled_rows_that_differ_only_in_their_codes_keep_their_offers(bench, kind, rows):
+    percents = [10]
+
+    def load(session):
+        words = [SHUFFLED[kind](n % 2 and percents[-1]) for n in range(rows)]
+        session.execute(INSERT, [{"word": word, "n": 0} for word in chance.sample(words, rows)])
+
+    job = bench.job(load)
+    assert bench.recheck(job) == []
+    assert bench.recheck(job, lambda: percents.append(19))
