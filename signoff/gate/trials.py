@@ -35,6 +35,8 @@ Inspect = Callable[[int, Sandbox], object]
 
 _ATTEMPTS = 3
 """Before a refusal. A hex code may be all digits by chance, and the clock may tick between two trials."""
+_PAUSES = (0.023, 0.037, 0.052)
+"""Between pairs of trials, so that the clock's tenths and hundredths of a second both move within five pairs."""
 _SAVEPOINT = "signoff_trial"
 
 
@@ -60,6 +62,8 @@ def try_round(
         if any(isinstance(result, Outcome) for result in results.values()):
             attempt += 1
         elif any(call.fixed.in_doubt for call in results):
+            if any(call.fixed.may_follow_the_clock for call in results):
+                time.sleep(_PAUSES[comparisons % len(_PAUSES)])  # no lock is held meanwhile
             comparisons += 1
         else:
             break

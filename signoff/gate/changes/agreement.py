@@ -2,6 +2,9 @@
 
 An id that begins with the time, such as a ULID, has characters that agree now and will not tomorrow. They are known by
 spelling the present in the usual ways, and never count as agreeing.
+
+Digits that directly follow the seconds may be their fraction, or data such as a percentage. No one pair can tell, since
+PostgreSQL's `now()` is the same in both its trials. So these digits must also agree from one pair to the next.
 """
 
 import functools
@@ -15,6 +18,8 @@ from signoff.gate.changes.clocks import Window
 
 Runs = tuple[tuple[int, int], ...]
 """Ranges of positions in a word. Negative ones count from its end."""
+Fractions = tuple[str, ...]
+"""The digits that directly follow each time in a word."""
 
 _BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
 _LONGEST_BYTES = 64  # of more, an approver sees only a hash
@@ -44,9 +49,10 @@ class Agreement(NamedTuple):
                 one = pattern.sub(lambda found: "\0" * len(found[0]), one)
         return cls(*_agreeing(one, other), length, length)
 
-    def then(self, one: str | bytes, other: str | bytes) -> "Agreement":
-        """What is left after another pair of trials."""
-        front, back = _agreeing(as_text(one), as_text(other)) if self.front or self.back else (0, 0)
+    def then(self, one: str | bytes, other: str | bytes, fractions: Fractions, window: Window) -> "Agreement":
+        """What is left after another pair of trials. `fractions` are those that the first pair gave the word."""
+        text = _without_ticks(as_text(one), fractions, window) if fractions else as_text(one)
+        front, back = _agreeing(text, as_text(other)) if self.front or self.back else (0, 0)
         shortest = min(self.shortest, length := length_of(one, other))
         return Agreement(self.front & front, self.back & back, shortest, shortest and max(self.longest, length))
 
@@ -71,6 +77,20 @@ def length_of(one: str | bytes, other: str | bytes) -> int:
 
 def as_text(word: str | bytes) -> str:
     return word.hex() if isinstance(word, bytes) else word
+
+
+def fractions_in(word: str | bytes, window: Window) -> Fractions:
+    return tuple(_with_fraction(*map(int, window)).findall(as_text(word)))
+
+
+def _without_ticks(text: str, earlier: Fractions, window: Window) -> str:
+    """The word, blanked where its fractions differ from the earlier ones."""
+    characters = [*text]
+    for found, digits in zip(_with_fraction(*map(int, window)).finditer(text), earlier, strict=False):
+        for position, digit in zip(range(*found.span(1)), digits, strict=False):
+            if text[position] != digit:
+                characters[position] = "\0"
+    return "".join(characters)
 
 
 def _agreeing(one: str, other: str) -> tuple[int, int]:
@@ -102,16 +122,27 @@ def _made_from(now: int) -> re.Pattern[str]:
         spelling
         for second in (now, now + 1)
         for spelling in (
-            rf"{second // 1000}\d{{3,12}}",  # Unix time
+            *_in_decimal(second),
             rf"{second >> 8:x}[0-9a-f]{{2,18}}",  # MongoDB's ObjectId, PHP's uniqid
             rf"0?{second * 1000 >> 16:x}[0-9a-f]{{4}}",  # UUID version 7, without its dashes
             rf"[0-9a-f]{{8}}{(second + _UUID_EPOCH) * 10**7 >> 32 & 0xFFFF:04x}1[0-9a-f]{{19}}",  # and version 1
             rf"0{_digits(second * 1000 >> 20, _CROCKFORD)}\w{{20}}",  # ULID
             rf"{_digits(second * 1000 // 36**3, _BASE_36)}\w{{3,11}}",  # cuid
-            *(time.strftime(r"(?:20)?%y%m%d%H\d{2,10}", zone(second)) for zone in (time.gmtime, time.localtime)),
         )
     }
     return re.compile(f"{_DATED_TOKENS}|(?i:{'|'.join(sorted(spellings))})")
+
+
+@functools.lru_cache(4)
+def _with_fraction(*seconds: int) -> re.Pattern[str]:
+    spellings = {spelling for now in seconds for second in (now, now + 1) for spelling in _in_decimal(second)}
+    return re.compile(rf"(?:{'|'.join(sorted(spellings))})(\d{{1,9}})")
+
+
+def _in_decimal(second: int) -> list[str]:
+    """Patterns for Unix time, and for a date with its time, as far as the seconds."""
+    dates = (time.strftime(r"(?:20)?%y%m%d%H\d{2,4}+", zone(second)) for zone in (time.gmtime, time.localtime))
+    return [rf"{second // 1000}\d{{3}}", *dates]
 
 
 def _digits(number: int, alphabet: str) -> str:

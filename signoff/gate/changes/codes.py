@@ -15,7 +15,7 @@ from functools import cached_property, lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from signoff.gate.changes.agreement import Agreement, Runs, as_text, length_of
+from signoff.gate.changes.agreement import Agreement, Runs, as_text, fractions_in, length_of
 from signoff.gate.changes.cells import Span, cut
 from signoff.gate.changes.changeset import Op
 from signoff.gate.changes.clocks import Window
@@ -44,8 +44,8 @@ _Key = tuple[int, int, int]
 """A hash of a row's exact cells, which of its chunk's rows with that hash it is, and the number of a spot."""
 _Word = tuple[_Key, int, Spot, Any, Any]
 """With the number of its row, and its cell in each trial."""
-_Chunk = dict[_Key, tuple[int, ...]]
-"""For each word: the number of its row, the first pair of trials that had it, and its `Agreement`."""
+_Chunk = dict[_Key, tuple[Any, ...]]
+"""For each word: the number of its row, the first pair of trials that had it, its fractions then, and `Agreement`."""
 
 
 class Code(NamedTuple):
@@ -104,6 +104,11 @@ class FixedCharacters:
     def is_far_from_done(self) -> bool:
         """Whether so many words are in doubt that a preview of this pair of trials would be wasted."""
         return self.in_doubt and sum(words.counts.total() for words in self._groups.values()) > _FEW_WORDS
+
+    @property
+    def may_follow_the_clock(self) -> bool:
+        """Whether a digit in doubt may be a fraction of a second, which only a later pair of trials can show."""
+        return self.in_doubt and any(words.has_fractions for words in self._groups.values())
 
     def start(self) -> None:
         """Begin with another pair of trials."""
@@ -167,6 +172,7 @@ class _Words:
         self._table, self.columns, self._scratch = table, columns, scratch
         self.layout = Layout((), ())
         self.counts: Counter[Spot] = Counter()
+        self.has_fractions = False
         self._spots: dict[Spot, int] = {}
         self._chunks: list[int] = []
         self._uneven: defaultdict[Spot, set[Agreement]] = defaultdict(set)
@@ -186,7 +192,8 @@ class _Words:
             known: _Chunk = next(earlier, {})
             chunk: _Chunk = {}
             for key, number, spot, one, other in words:
-                since, found = (entry[1], Agreement(*entry[2:])) if (entry := known.get(key)) else (pairs, None)
+                entry = known.get(key)
+                since, fractions, found = (entry[1], entry[2], Agreement(*entry[3:])) if entry else (pairs, (), None)
                 may_be_shuffled = self._shuffles[spot].fixes_any if only_doubts else pair.first.count > 1
                 if may_be_shuffled or not (only_doubts and found and not (found.front or found.back)):
                     if not (both := _cut(one, other, spot[1])):
@@ -195,11 +202,12 @@ class _Words:
                         self._shuffles[spot].add(*both)
                     # A length that changes only from one pair to the next comes from data that has changed.
                     if found and (spot in may_vary or length_of(*both) in (0, found.shortest)):
-                        found = found.then(*both)
+                        found = found.then(*both, fractions, window)
                     else:
-                        since, found = pairs, Agreement.first(*both, window)
+                        since, fractions, found = pairs, fractions_in(both[0], window), Agreement.first(*both, window)
+                        self.has_fractions |= bool(fractions)
                 if found:
-                    chunk[key] = (number, since, *found)
+                    chunk[key] = (number, since, fractions, *found)
                     self.counts[spot] += 1
                     if not found.shortest and len(self._uneven[spot]) < _MOST_KINDS:
                         self._uneven[spot].add(found)
@@ -212,7 +220,7 @@ class _Words:
         spots = [*self._spots]
         code_of = lru_cache(_MOST_KINDS)(lambda n, *found: self._code(spots[n], Agreement(*found)))
         for chunk in map(self._scratch.read, self._chunks):
-            for (_, _, n), (number, since, *found) in chunk.items():
+            for (_, _, n), (number, since, _, *found) in chunk.items():
                 yield number, spots[n], code_of(n, *found), since
 
     def _code(self, spot: Spot, found: Agreement) -> Code:
