@@ -53,8 +53,12 @@ class Agreement(NamedTuple):
         """What is left after another pair of trials. `fractions` are those that the first pair gave the word."""
         text = _without_ticks(as_text(one), fractions, window) if fractions else as_text(one)
         front, back = _agreeing(text, as_text(other)) if self.front or self.back else (0, 0)
-        shortest = min(self.shortest, length := length_of(one, other))
-        return Agreement(self.front & front, self.back & back, shortest, shortest and max(self.longest, length))
+        return self.shared_with(Agreement(front, back, length := length_of(one, other), length))
+
+    def shared_with(self, other: "Agreement") -> "Agreement":
+        shortest = min(self.shortest, other.shortest)
+        longest = shortest and max(self.longest, other.longest)
+        return Agreement(self.front & other.front, self.back & other.back, shortest, longest)
 
     def seen_at(self, shortest: int, longest: int) -> "Agreement":
         """What this word of varying length would have shown, had both trials of each pair given it the same length."""

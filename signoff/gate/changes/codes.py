@@ -110,6 +110,10 @@ class FixedCharacters:
         """Whether a digit in doubt may be a fraction of a second, which only a later pair of trials can show."""
         return self.in_doubt and any(words.has_fractions for words in self._groups.values())
 
+    def strays(self) -> Iterator[Column]:
+        """The columns in which each trial gave the same fixed characters to other rows."""
+        return chain.from_iterable(words.strays() for words in self._groups.values() if not self.in_doubt)
+
     def start(self) -> None:
         """Begin with another pair of trials."""
         self._pairs += 1
@@ -182,6 +186,9 @@ class _Words:
     def place(self, spot: Spot, code: Code) -> Place:
         return (self._table, self.columns[spot[0]]), spot[1], code.length
 
+    def strays(self) -> Iterator[Column]:
+        return ((self._table, self.columns[slot]) for (slot, _), shuffle in self._shuffles.items() if shuffle.strays)
+
     def fits(self, pair: Pair) -> bool:
         return pair.first.columns == self.columns and pair.first.count == len(self.layout.numbers)
 
@@ -199,7 +206,7 @@ class _Words:
                     if not (both := _cut(one, other, spot[1])):
                         continue
                     if may_be_shuffled:
-                        self._shuffles[spot].add(*both)
+                        self._shuffles[spot].add(key[0], *both)
                     # A length that changes only from one pair to the next comes from data that has changed.
                     if found and (spot in may_vary or length_of(*both) in (0, found.shortest)):
                         found = found.then(*both, fractions, window)
@@ -218,10 +225,21 @@ class _Words:
     def codes(self) -> Iterator[tuple[int, Spot, Code, int]]:
         """Each word's row, spot and code, and the first pair of trials that had it."""
         spots = [*self._spots]
-        code_of = lru_cache(_MOST_KINDS)(lambda n, *found: self._code(spots[n], Agreement(*found)))
+        shared = self._shared({n for n, spot in enumerate(spots) if self._shuffles[spot].mixes_all_rows})
+        code_of = lru_cache(_MOST_KINDS)(lambda n, *found: self._code(spots[n], shared.get(n) or Agreement(*found)))
         for chunk in map(self._scratch.read, self._chunks):
             for (_, _, n), (number, since, _, *found) in chunk.items():
                 yield number, spots[n], code_of(n, *found), since
+
+    def _shared(self, spots: set[int]) -> dict[int, Agreement]:
+        """What all the words in each of these spots agree in."""
+        shared: dict[int, Agreement] = {}
+        for chunk in map(self._scratch.read, self._chunks if spots else ()):
+            for (_, _, n), entry in chunk.items():
+                if n in spots:
+                    found = Agreement(*entry[3:])
+                    shared[n] = shared.get(n, found).shared_with(found)
+        return shared
 
     def _code(self, spot: Spot, found: Agreement) -> Code:
         """A word may never show that its length varies, nor from which end to count. Others of its kind do."""
@@ -229,7 +247,7 @@ class _Words:
             kinds = self._uneven.get(spot, ())
             found = min((kind for kind in kinds if kind.seen_at(found.shortest, found.longest) == found), default=found)
         shuffle = self._shuffles[spot]
-        found = found._replace(front=found.front | shuffle.positions)
+        found = found._replace(front=found.front | shuffle.front, back=found.back | shuffle.back)
         even = found.shortest == found.longest > 0
         return Code(found.shortest if even else 0, even, found.runs(from_the_end=not even), shuffle.by_length)
 

@@ -81,6 +81,8 @@ class Marker:
         fixed.compare(pairs, {name: marks.layout for name, marks in marked.items()}, first.window)
         if fixed.is_far_from_done:
             return _drafts(first, call)
+        for column in fixed.strays():
+            raise _varies(*column)
         for name, marks in marked.items():
             if not marks.fix_characters(fixed.codes(name)):
                 raise _varies(name[0], marks.group.columns[next(fixed.codes(name))[1][0]])

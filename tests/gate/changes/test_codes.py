@@ -127,6 +127,8 @@ SHUFFLED = {
     "uneven codes": lambda percent: f"SAVE{percent or 25}{uneven()}",
     "offers of two widths": lambda percent: f"SAVE{percent or 1}{code()}",
     "at the end": lambda percent: f"{code()}OFF{percent or 1}",
+    "at the end of uneven codes": lambda percent: f"{uneven()}OFF{percent or 25}",
+    "at the end of long codes": lambda percent: f"{code(86)}OFF{percent or 25}",
 }
 
 
@@ -142,3 +144,32 @@ def test_shuffled_rows_that_differ_only_in_their_codes_keep_their_offers(bench, 
     job = bench.job(load)
     assert bench.recheck(job) == []
     assert bench.recheck(job, lambda: percents.append(19))
+
+
+def test_offers_that_fall_to_other_rows_each_time_are_refused(bench):
+    bench.sql("CREATE TABLE coupons (id KEY, word TEXT)", *["INSERT INTO coupons (word) VALUES (NULL)"] * 12)
+
+    def deal(session):
+        words = chance.sample([f"SAVE{10 if n % 2 else 25}{code()}" for n in range(12)], 12)
+        rows = [{"word": word, "id": n} for n, word in enumerate(words, 1)]
+        session.execute(text("UPDATE coupons SET word = :word WHERE id = :id"), rows)
+
+    job = bench.job(deal)
+    for _ in "first call", "with what the first has confirmed":
+        assert "coupons.word another value each time" in bench.refusal(job)
+
+
+def test_codes_may_be_shuffled_within_each_kind_of_row(bench):
+    def load(session):
+        rows = [{"word": f"SAVE{10 + n % 3}{code()}", "n": n // 20} for n in range(40)]
+        session.execute(INSERT, chance.sample(rows[:20], 20) + chance.sample(rows[20:], 20))
+
+    assert bench.recheck(bench.job(load)) == []
+
+
+def test_shuffled_codes_that_are_mostly_alike_need_one_approval(bench):
+    def load(session):
+        words = [f"SAVE{25 if n % 8 else 10}{'0' if n % 8 else ''}{code()}" for n in range(40)]
+        session.execute(INSERT, [{"word": word, "n": 0} for word in chance.sample(words, 40)])
+
+    assert [bench.recheck(bench.job(load)) for _ in range(10)] == [[]] * 10
