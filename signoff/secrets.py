@@ -193,17 +193,15 @@ class Secrets:
     def hide_text(self, text: str, known: Iterable[str] = ()) -> str:
         """An error or a log line without secrets.
 
-        It loses the statement and rows that a database quotes, and all that `hide_credentials` finds.
+        It loses the statement and rows that a database quotes, the values of secret names, what has the shape of a
+        credential, the values of secret environment variables, and the `known` secrets.
         """
-        return self.hide_credentials(_KEY_DETAIL.sub(self._hide_key_detail, _QUOTED_DATA.sub("", text)), known)
-
-    def hide_credentials(self, text: str, known: Iterable[str] = ()) -> str:
-        """Mask the values of secret names and environment variables, what has a credential's shape, and the `known`."""
+        text = _KEY_DETAIL.sub(self._hide_key_detail, _QUOTED_DATA.sub("", text))
         text = hide_url_passwords(_hide_known(text, known))
         return self._hide_named_values(_BY_SHAPE.sub(rf"\1\2{MASK}", text), _VALUE_IN_TEXT)
 
     def hide_in_prose(self, text: str) -> str:
-        """The same for a text that a person decides by, in which masking too much does harm as well."""
+        """Mask the credentials in a text that a person decides by, where masking too much does harm as well."""
         text = hide_url_passwords(_hide_known(text, ()))
         return self._hide_named_values(_SHAPE_IN_PROSE.sub(rf"\1{MASK}", text), _VALUE_IN_PROSE)
 

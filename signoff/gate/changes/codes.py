@@ -202,7 +202,8 @@ class _Words:
                 entry = known.get(key)
                 since, fractions, found = (entry[1], entry[2], Agreement(*entry[3:])) if entry else (pairs, (), None)
                 may_be_shuffled = self._shuffles[spot].fixes_any if only_doubts else pair.first.count > 1
-                if may_be_shuffled or not (only_doubts and found and not (found.front or found.back)):
+                is_wholly_random = found is not None and not (found.front or found.back)
+                if may_be_shuffled or not (only_doubts and is_wholly_random):
                     if not (both := _cut(one, other, spot[1])):
                         continue
                     if may_be_shuffled:
